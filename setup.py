@@ -1,0 +1,126 @@
+"""Builds the kernels once per instruction set and precision. The rest is in pyproject.toml.
+
+TENSORAE_BUILD_VARIANTS=portable,avx2 builds only those; TENSORAE_OPENMP=0 builds without OpenMP.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError, LinkError
+
+CORE = Path("tensorae/_core")
+GENERATED = Path("build/generated")
+
+# No -ffast-math: it would change arithmetic for the whole process.
+FLAGS = [
+    "-O3",
+    "-g0",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-ffp-contract=fast",
+    "-fno-strict-aliasing",
+    "-Wno-psabi",
+]
+AVX2 = ["-mavx2", "-mfma"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
+VNNI = [*AVX512, "-mavx512vnni", "-DHAS_VNNI"]
+# name: (bytes in a vector, flags, precisions)
+VARIANTS = {
+    "portable": (16, [], (32, 64)),
+    "avx2": (32, AVX2, (32, 64)),
+    "avx512": (64, AVX512, (32, 64)),
+    "avx512vnni": (64, VNNI, (32,)),
+    "avx512bf16": (64, [*VNNI, "-mavx512bf16", "-DHAS_BFLOAT16"], (32,)),
+}
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "initializedcheck": False,
+    "auto_pickle": False,
+}
+
+
+def kernel_extensions():
+    GENERATED.mkdir(parents=True, exist_ok=True)
+    depends = [str(path) for path in (*CORE.glob("*.h"), *CORE.glob("*.pxi"))]
+    for name in os.environ.get("TENSORAE_BUILD_VARIANTS", ",".join(VARIANTS)).split(","):
+        vector_bytes, flags, precisions = VARIANTS[name]
+        for bits in precisions:
+            source = GENERATED / f"{name}_float{bits}.pyx"
+            if not source.exists():
+                source.write_text('include "kernels.pxi"\n')
+            yield Extension(
+                f"tensorae._core.{source.stem}",
+                [str(source)],
+                include_dirs=[str(CORE)],
+                depends=depends,
+                define_macros=[("VECTOR_BYTES", str(vector_bytes)), ("REAL_BYTES", str(bits // 8))],
+                extra_compile_args=FLAGS + flags,
+            )
+
+
+class BuildKernels(build_ext):
+    """Translates the Cython only when building, and leaves out what the compiler cannot target."""
+
+    def run(self):
+        self.parallel = self.parallel or min(os.cpu_count() or 1, 8)
+        super().run()
+
+    def build_extensions(self):
+        self.extensions = [e for e in self.extensions if self.targets(e.extra_compile_args)]
+        compile_flags, link_flags = self.openmp_flags()
+        translated = cythonize(
+            self.extensions,
+            include_path=[str(CORE)],
+            compiler_directives=DIRECTIVES,
+            build_dir="build/c",
+            nthreads=self.parallel if sys.platform == "linux" else 0,
+        )
+        for extension, result in zip(self.extensions, translated, strict=True):
+            extension.sources = result.sources
+            extension.extra_compile_args += compile_flags
+            extension.extra_link_args += link_flags
+        super().build_extensions()
+
+    def targets(self, flags):
+        if not any(flag.startswith("-m") for flag in flags):
+            return True
+        return self.builds("#include <immintrin.h>\n__m256 v;", flags, [])
+
+    def openmp_flags(self):
+        if os.environ.get("TENSORAE_OPENMP") != "0":
+            program = "#include <omp.h>\nint count(void) { return omp_get_max_threads(); }"
+            for flags in (["-fopenmp"], ["-fopenmp"]), (["-Xpreprocessor", "-fopenmp"], ["-lomp"]):
+                if self.builds(program, *flags):
+                    return flags
+        self.warn("building without OpenMP: tensorae will use one thread")
+        return [], []
+
+    def builds(self, program, compile_flags, link_flags):
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "probe.c")
+            source.write_text(program + "\n")
+            try:
+                objects = self.compiler.compile([str(source)], folder, extra_postargs=compile_flags)
+                self.compiler.link_shared_object(objects, "probe", folder, extra_postargs=link_flags)
+            except (CompileError, LinkError, subprocess.CalledProcessError):
+                return False
+        return True
+
+
+if __name__ == "__main__":
+    setup(
+        ext_modules=[
+            Extension("tensorae._core.cpu", [str(CORE / "cpu.pyx")]),
+            *kernel_extensions(),
+        ],
+        cmdclass={"build_ext": BuildKernels},
+    )

@@ -1,0 +1,61 @@
+"""The compiled kernels: one source, built once per instruction set, picked at run time."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .cpu import has_openmp, openmp_thread_limit, supported_variants
+
+if TYPE_CHECKING:
+    from .interface import Kernels
+
+__all__ = [
+    "available_variants",
+    "has_fast_int16",
+    "has_openmp",
+    "kernels",
+    "openmp_thread_limit",
+    "variant",
+]
+
+
+def available_variants() -> list[str]:
+    """The variants that were built and that this processor runs, slowest first."""
+    return [name for name in supported_variants() if find_spec(f"{__name__}.{name}_float32")]
+
+
+@cache
+def variant() -> str:
+    """The variant in use: the fastest available, unless TENSORAE_KERNELS names another."""
+    available = available_variants()
+    name = os.environ.get("TENSORAE_KERNELS") or available[-1]
+    if name not in available:
+        raise ValueError(
+            f"TENSORAE_KERNELS={name!r} is not a variant that runs here. "
+            f"Unset it, or choose from {', '.join(available)}."
+        )
+    return name
+
+
+def has_fast_int16() -> bool:
+    """Whether 16-bit integer products beat float32 here.
+
+    Without VNNI, AVX-512 needs two instructions on the same two ports for twice the work.
+    """
+    return variant() in ("avx2", "avx512vnni", "avx512bf16")
+
+
+@cache
+def kernels(dtype: DTypeLike) -> Kernels:
+    """The kernels that compute in float32 or in float64."""
+    name = variant()
+    if np.dtype(dtype) == np.float64 and name.startswith("avx512"):
+        name = "avx512"  # the later variants only add 16-bit instructions
+    return import_module(f"{__name__}.{name}_{np.dtype(dtype).name}")  # type: ignore[return-value]

@@ -1,0 +1,35 @@
+# Every kernel, in order of dependence. setup.py builds this file once per variant and precision.
+#
+# Strided loops are written `for j from 0 <= j < n by LANES`: Cython turns `range` into a C loop only
+# when the step is a literal.
+
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_SIMPLE, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer)
+from cython.parallel cimport prange, threadid
+from libc.math cimport fabs, log, pow, sqrt
+from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memcpy, memset
+
+import math
+
+import numpy as np
+
+include "primitives.pxi"
+include "threads.pxi"
+include "functions.pxi"
+include "random.pxi"
+
+include "packing.pxi"
+include "product.pxi"
+
+include "rows.pxi"
+include "statistics.pxi"
+include "metric.pxi"
+
+include "layer.pxi"
+include "network.pxi"
+include "losses.pxi"
+include "backward.pxi"
+include "optimiser.pxi"
+include "trainer.pxi"

@@ -1,0 +1,132 @@
+# The C headers, as Cython sees them. It takes each vector type for a scalar, so arithmetic on
+# vectors reads as usual and reaches C unchanged. `real` is float or double, as the build chooses.
+
+cdef extern from "tile.h" nogil:
+    ctypedef double real
+    ctypedef double vec
+    ctypedef long lane_int
+    ctypedef long ivec
+    ctypedef unsigned int hashvec
+
+    enum:
+        LANES
+        IS_FLOAT32
+        TILE_ROWS
+        TILE_VECTORS
+        TILE_COLUMNS
+
+    vec load(const real* p)
+    void store(real* p, vec v)
+    vec splat(real x)
+    ivec splat_int(lane_int x)
+    ivec lane_numbers()
+    real first_lane(vec v)
+    real lane_sum(vec v)
+    void transpose(vec* rows)
+    void prefetch(const void* p)
+
+    ivec less(vec a, vec b)
+    ivec less_int(ivec a, ivec b)
+    vec keep(ivec mask, vec v)
+    vec choose(ivec mask, vec a, vec b)
+
+    vec absolute(vec v)
+    vec larger(vec a, vec b)
+    vec smaller(vec a, vec b)
+    vec square_root(vec v)
+    vec rough_inverse_root(vec v)
+    vec round_to_whole(vec v)
+    vec power_of_two(vec whole)
+    vec binary_exponent(vec v)
+
+    hashvec count_from(uint32_t first)
+    hashvec splat_hash(uint32_t x)
+    vec top_24_bits(hashvec h)
+
+    vec pair_int16(vec low, vec high)
+    vec pair_bfloat16(vec low, vec high)
+
+    unsigned flush_subnormals()
+    void restore_subnormals(unsigned before)
+
+    ctypedef enum Format:
+        FULL
+        INT16
+        BFLOAT16
+
+    ctypedef struct Tile:
+        Py_ssize_t n_words
+        const real* left
+        const real* right
+        Py_ssize_t left_stride, right_stride
+        const real* left_units
+        const real* right_units
+        real* sums
+        Py_ssize_t sums_stride
+        bint carry
+        const real* ahead
+        Py_ssize_t ahead_stride, n_ahead
+
+    void multiply_tile(Format format, int n_rows, int n_vectors, const Tile* tile)
+
+cdef extern from *:
+    # Marks a function that is copied into each caller, where its constant arguments fold away.
+    """
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    """
+
+cdef enum:
+    # Every row that a kernel reads or writes by vectors is padded to a multiple of this many
+    # reals. It is the same in all variants, so they share one layout of the weights.
+    PADDING = 16
+
+FORMATS = {"full": FULL, "int16": INT16, "bfloat16": BFLOAT16}
+DTYPE = np.dtype(np.float32 if IS_FLOAT32 else np.float64)
+
+
+cdef inline Py_ssize_t ceil_div(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
+    return (n + unit - 1) // unit
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:
+    return ceil_div(n, unit) * unit
+
+
+cdef inline vec first_lanes(vec v, Py_ssize_t n) noexcept nogil:
+    """v, with all but its first n lanes zeroed."""
+    if n >= LANES:
+        return v
+    return keep(less_int(lane_numbers(), splat_int(n)), v)
+
+
+cpdef Py_ssize_t padded(Py_ssize_t width) noexcept nogil:
+    """The stride of rows of this width; never a multiple of 256, where rows share cache sets."""
+    cdef Py_ssize_t stride = round_up(width, PADDING)
+    return stride + PADDING if stride % 256 == 0 else stride
+
+
+cdef uintptr_t address_of(array) except? 0:
+    """Of a writable, contiguous array, which the caller keeps alive."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_WRITABLE)
+    cdef uintptr_t address = <uintptr_t>view.buf
+    PyBuffer_Release(&view)
+    return address
+
+
+cdef class Arena:
+    """Owns the buffers of one kernel object, each aligned to a cache line."""
+
+    cdef list arrays
+
+    def __cinit__(self):
+        self.arrays = []
+
+    cdef void* take(self, Py_ssize_t n_items, Py_ssize_t item_size) except NULL:
+        cdef object array = np.empty(n_items * item_size + 64, np.uint8)
+        self.arrays.append(array)
+        return <void*>((address_of(array) + 63) // 64 * 64)
+
+    cdef real* reals(self, Py_ssize_t n) except NULL:
+        return <real*>self.take(n, sizeof(real))

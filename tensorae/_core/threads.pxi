@@ -1,0 +1,82 @@
+# The only door to OpenMP. Each output has one owning task, and no sum depends on how the work was
+# divided, so results are the same bit for bit at any thread count.
+
+ctypedef void (*Task)(void* job, Py_ssize_t index, real* scratch) noexcept nogil
+ctypedef void (*RangeTask)(void* job, Py_ssize_t first, Py_ssize_t last,
+                           real* scratch) noexcept nogil
+
+cdef enum:
+    # Waking a team costs about as much as this many multiply-adds.
+    WORTH_A_TEAM = 150000
+    # What one element of an element-wise pass costs, in multiply-adds.
+    ELEMENT_COST = 24
+
+cdef struct Team:
+    int size
+    real* scratch  # scratch_size reals for each thread
+    Py_ssize_t scratch_size
+
+cdef struct Ranges:
+    RangeTask task
+    void* job
+    Py_ssize_t first, last, unit, n_parts
+
+
+cdef Team new_team(Arena arena, int n_threads, Py_ssize_t scratch_size) except *:
+    if n_threads < 1:
+        raise ValueError("a team needs at least one thread")
+    scratch_size = round_up(scratch_size, PADDING)
+    return Team(n_threads, arena.reals(n_threads * scratch_size), scratch_size)
+
+
+cdef inline Team alone(real* scratch) noexcept nogil:
+    """The team of the one thread that runs a task."""
+    return Team(1, scratch, 0)
+
+
+cdef inline int threads_for(const Team* team, double cost) noexcept nogil:
+    # All or one: libgomp ends the threads that a smaller team leaves out, and must restart them.
+    return team.size if cost >= WORTH_A_TEAM else 1
+
+
+cdef inline Py_ssize_t part_start(Py_ssize_t n, Py_ssize_t unit, Py_ssize_t n_parts,
+                                  Py_ssize_t part) noexcept nogil:
+    """Where a part begins when n items are shared evenly, in whole units."""
+    return min(n, ceil_div(n, unit) * part // n_parts * unit)
+
+
+cdef void run_task(Task task, void* job, Py_ssize_t index, real* scratch) noexcept nogil:
+    cdef unsigned before = flush_subnormals()
+    task(job, index, scratch)
+    restore_subnormals(before)
+
+
+cdef void run_tasks(const Team* team, Task task, void* job, Py_ssize_t n_tasks,
+                    double cost) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef int n_threads = threads_for(team, cost)
+    if n_threads == 1 or n_tasks == 1:
+        for i in range(n_tasks):
+            run_task(task, job, i, team.scratch)
+    elif n_tasks < 8 * n_threads:
+        # A fixed owner finds its part of the data in its own cache at the next step.
+        for i in prange(n_tasks, num_threads=n_threads, schedule="static", chunksize=1):
+            run_task(task, job, i, team.scratch + threadid() * team.scratch_size)
+    else:
+        for i in prange(n_tasks, num_threads=n_threads, schedule="dynamic"):
+            run_task(task, job, i, team.scratch + threadid() * team.scratch_size)
+
+
+cdef void run_range(void* job, Py_ssize_t index, real* scratch) noexcept nogil:
+    cdef Ranges* r = <Ranges*>job
+    r.task(r.job, r.first + part_start(r.last - r.first, r.unit, r.n_parts, index),
+           r.first + part_start(r.last - r.first, r.unit, r.n_parts, index + 1), scratch)
+
+
+cdef void run_ranges(const Team* team, RangeTask task, void* job, Py_ssize_t first,
+                     Py_ssize_t last, Py_ssize_t unit, double item_cost) noexcept nogil:
+    """Share items first..last among the team, one range of whole units each."""
+    cdef double cost = (last - first) * item_cost
+    cdef Py_ssize_t n_parts = min(threads_for(team, cost), ceil_div(last - first, unit))
+    cdef Ranges ranges = Ranges(task, job, first, last, unit, n_parts)
+    run_tasks(team, run_range, &ranges, n_parts, cost)

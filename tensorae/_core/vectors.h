@@ -1,0 +1,216 @@
+/* Vector primitives, on the GCC and Clang vector extensions.
+ *
+ * setup.py defines VECTOR_BYTES (16, 32 or 64), REAL_BYTES (4 or 8) and one HAS_* flag per
+ * optional instruction. Every primitive has a generic form; an intrinsic replaces it only where
+ * the compiler would not find the instruction. */
+#ifndef TENSORAE_VECTORS_H
+#define TENSORAE_VECTORS_H
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#define PRIMITIVE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#define LANES (VECTOR_BYTES / REAL_BYTES)
+#define IS_FLOAT32 (REAL_BYTES == 4)
+
+#if IS_FLOAT32
+typedef float real;
+typedef int32_t lane_int;
+typedef uint32_t lane_bits;
+#define MANTISSA_BITS 23
+#define EXPONENT_BIAS 127
+#else
+typedef double real;
+typedef int64_t lane_int;
+typedef uint64_t lane_bits;
+#define MANTISSA_BITS 52
+#define EXPONENT_BIAS 1023
+#endif
+
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef lane_int ivec __attribute__((vector_size(VECTOR_BYTES)));
+typedef lane_bits bitvec __attribute__((vector_size(VECTOR_BYTES)));
+/* 32 bits a lane in both precisions, so that both draw the same random numbers. */
+typedef uint32_t hashvec __attribute__((vector_size(4 * LANES)));
+typedef int32_t signed_hashvec __attribute__((vector_size(4 * LANES)));
+
+#if LANES == 2
+#define EACH_LANE(f, s) f(0, s), f(1, s)
+#elif LANES == 4
+#define EACH_LANE(f, s) f(0, s), f(1, s), f(2, s), f(3, s)
+#elif LANES == 8
+#define EACH_LANE(f, s) f(0, s), f(1, s), f(2, s), f(3, s), f(4, s), f(5, s), f(6, s), f(7, s)
+#else
+#define EACH_LANE(f, s)                                                                    \
+    f(0, s), f(1, s), f(2, s), f(3, s), f(4, s), f(5, s), f(6, s), f(7, s), f(8, s), f(9, s), \
+        f(10, s), f(11, s), f(12, s), f(13, s), f(14, s), f(15, s)
+#endif
+#define LANE_NUMBER(i, s) i
+#define LANE_COPY(i, s) s
+
+/* X86(sqrt) names this build's intrinsic, such as _mm256_sqrt_ps. */
+#if defined(__x86_64__)
+#define JOIN_(a, b, c) a##b##c
+#define JOIN(a, b, c) JOIN_(a, b, c)
+#if VECTOR_BYTES == 64
+#define X86_WIDTH _mm512_
+typedef __m512i x86_ints;
+#elif VECTOR_BYTES == 32
+#define X86_WIDTH _mm256_
+typedef __m256i x86_ints;
+#else
+#define X86_WIDTH _mm_
+typedef __m128i x86_ints;
+#endif
+#if IS_FLOAT32
+#define X86(name) JOIN(X86_WIDTH, name, _ps)
+#else
+#define X86(name) JOIN(X86_WIDTH, name, _pd)
+#endif
+#endif
+
+/* ---- Memory and lanes ---- */
+
+PRIMITIVE vec load(const real *p) { vec v; memcpy(&v, p, sizeof v); return v; }
+PRIMITIVE void store(real *p, vec v) { memcpy(p, &v, sizeof v); }
+PRIMITIVE vec splat(real x) { return (vec){EACH_LANE(LANE_COPY, x)}; }
+PRIMITIVE ivec splat_int(lane_int x) { return (ivec){EACH_LANE(LANE_COPY, x)}; }
+PRIMITIVE ivec lane_numbers(void) { return (ivec){EACH_LANE(LANE_NUMBER, 0)}; }
+PRIMITIVE real first_lane(vec v) { return v[0]; }
+PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
+
+/* Comparisons give a mask: all bits set in the lanes where they hold. */
+PRIMITIVE ivec less(vec a, vec b) { return (ivec)(a < b); }
+PRIMITIVE ivec less_int(ivec a, ivec b) { return (ivec)(a < b); }
+PRIMITIVE vec keep(ivec mask, vec v) { return (vec)(mask & (ivec)v); }
+PRIMITIVE vec choose(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
+PRIMITIVE vec absolute(vec v) { return (vec)((bitvec)v << 1 >> 1); }
+
+#if defined(__clang__)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ivec){__VA_ARGS__})
+#endif
+#define LANE_PARTNER(i, s) ((i ^ s) % LANES)
+#define UPPER_ROW(i, s) ((i & s) ? LANES + i - s : i)
+#define LOWER_ROW(i, s) ((i & s) ? LANES + i : (i + s) % LANES)
+
+PRIMITIVE real lane_sum(vec v) {
+#define FOLD(s) if (s < LANES) v += SHUFFLE(v, v, EACH_LANE(LANE_PARTNER, s));
+    FOLD(8) FOLD(4) FOLD(2) FOLD(1)
+    return v[0];
+}
+
+/* Transpose LANES vectors in place, by swapping off-diagonal blocks of side 8, 4, 2 and 1. */
+PRIMITIVE void transpose(vec *rows) {
+#define SWAP_BLOCKS(s)                                                  \
+    UNROLLED for (int r = 0; r + s < LANES; r++) if (!(r & s)) {        \
+        vec upper = rows[r], lower = rows[r + s];                       \
+        rows[r] = SHUFFLE(upper, lower, EACH_LANE(UPPER_ROW, s));       \
+        rows[r + s] = SHUFFLE(upper, lower, EACH_LANE(LOWER_ROW, s));   \
+    }
+    SWAP_BLOCKS(8) SWAP_BLOCKS(4) SWAP_BLOCKS(2) SWAP_BLOCKS(1)
+}
+
+/* ---- Arithmetic ---- */
+
+/* Both give b where either is NaN, so a NaN passed second is never hidden. */
+#if defined(__x86_64__)
+PRIMITIVE vec larger(vec a, vec b) { return X86(max)(a, b); }
+PRIMITIVE vec smaller(vec a, vec b) { return X86(min)(a, b); }
+#else
+PRIMITIVE vec larger(vec a, vec b) { return choose(less(b, a), a, b); }
+PRIMITIVE vec smaller(vec a, vec b) { return choose(less(a, b), a, b); }
+#endif
+
+PRIMITIVE vec square_root(vec v) {
+#if defined(__x86_64__)
+    return X86(sqrt)(v);
+#else
+    UNROLLED for (int i = 0; i < LANES; i++) v[i] = IS_FLOAT32 ? sqrtf(v[i]) : sqrt(v[i]);
+    return v;
+#endif
+}
+
+/* 1 / sqrt(v): exact in float64, within 4e-4 in float32. */
+PRIMITIVE vec rough_inverse_root(vec v) {
+#if defined(__x86_64__) && IS_FLOAT32 && VECTOR_BYTES == 64
+    return _mm512_rsqrt14_ps(v);
+#elif defined(__x86_64__) && IS_FLOAT32
+    return X86(rsqrt)(v);
+#else
+    return 1 / square_root(v);
+#endif
+}
+
+/* Adding this rounds to a whole number and leaves that number in the low bits of the sum. */
+#define ROUNDER ((real)(3ULL << (MANTISSA_BITS - 1)))
+
+PRIMITIVE vec round_to_whole(vec v) { return (v + ROUNDER) - ROUNDER; }
+PRIMITIVE vec power_of_two(vec whole) {
+    return (vec)(((bitvec)(whole + ROUNDER) + EXPONENT_BIAS) << MANTISSA_BITS);
+}
+/* floor(log2(v)) of a positive normal number. */
+PRIMITIVE vec binary_exponent(vec v) {
+    return (vec)(((bitvec)v >> MANTISSA_BITS) + (bitvec)splat(ROUNDER)) - (ROUNDER + EXPONENT_BIAS);
+}
+
+PRIMITIVE hashvec count_from(uint32_t first) { return (hashvec){EACH_LANE(LANE_NUMBER, 0)} + first; }
+PRIMITIVE hashvec splat_hash(uint32_t x) { return (hashvec){EACH_LANE(LANE_COPY, x)}; }
+PRIMITIVE vec top_24_bits(hashvec h) { return __builtin_convertvector((signed_hashvec)(h >> 8), vec); }
+
+/* ---- Two 16-bit numbers in each lane (used by the float32 builds only) ---- */
+
+PRIMITIVE vec pair_int16(vec low, vec high) {
+    return (vec)(((bitvec)(low + ROUNDER) & 0xffff) | ((bitvec)(high + ROUNDER) << 16));
+}
+PRIMITIVE vec pair_bfloat16(vec low, vec high) {
+    return (vec)((((bitvec)low + 0x8000) >> 16) | (((bitvec)high + 0x8000) & 0xffff0000));
+}
+
+/* sum + a.low * b.low + a.high * b.high; here the sum's lanes hold 32-bit integers. */
+PRIMITIVE vec add_int16_products(vec sum, vec a, vec b) {
+#if defined(HAS_VNNI)
+    return (vec)_mm512_dpwssd_epi32((x86_ints)sum, (x86_ints)a, (x86_ints)b);
+#elif defined(__AVX2__) && VECTOR_BYTES == 32
+    vec products; /* from intrinsics GCC 12 copies each sum between registers, at a cost of 7% */
+    __asm__("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=x"(products) : "x"(a), "x"(b));
+    return sum;
+#elif defined(__x86_64__)
+    return (vec)((ivec)sum + (ivec)JOIN(X86_WIDTH, madd, _epi16)((x86_ints)a, (x86_ints)b));
+#else
+    ivec low = ((ivec)((bitvec)a << 16) >> 16) * ((ivec)((bitvec)b << 16) >> 16);
+    return (vec)((ivec)sum + low + ((ivec)a >> 16) * ((ivec)b >> 16));
+#endif
+}
+PRIMITIVE vec integers_to_reals(vec sum) { return __builtin_convertvector((ivec)sum, vec); }
+
+PRIMITIVE vec add_bfloat16_products(vec sum, vec a, vec b) {
+#if defined(HAS_BFLOAT16)
+    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+#else
+    sum += (vec)((bitvec)a & 0xffff0000) * (vec)((bitvec)b & 0xffff0000);
+    return sum + (vec)((bitvec)a << 16) * (vec)((bitvec)b << 16);
+#endif
+}
+
+/* ---- Subnormal results are flushed to zero inside a task: x86 computes on them very slowly ---- */
+
+#if defined(__x86_64__)
+PRIMITIVE unsigned flush_subnormals(void) {
+    unsigned before = _mm_getcsr();
+    _mm_setcsr(before | 0x8000);
+    return before;
+}
+PRIMITIVE void restore_subnormals(unsigned before) { _mm_setcsr(before); }
+#else
+PRIMITIVE unsigned flush_subnormals(void) { return 0; }
+PRIMITIVE void restore_subnormals(unsigned before) { (void)before; }
+#endif
+
+#endif

@@ -1,0 +1,104 @@
+"""What the process may use: threads and memory."""
+
+from __future__ import annotations
+
+import os
+import platform
+import resource
+from functools import cache
+from importlib.metadata import version
+from numbers import Integral
+from pathlib import Path
+
+import joblib
+import threadpoolctl
+
+from . import _core
+
+__version__ = "0.1.0.dev0"
+
+MAX_THREADS = 1024
+
+_is_forked_child = False
+
+
+def _note_fork() -> None:
+    global _is_forked_child
+    _is_forked_child = True
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
+
+@cache
+def _allowed_cpus() -> int:
+    return int(joblib.cpu_count())  # heeds affinity and container quotas
+
+
+def thread_count(n_threads: int | None) -> int:
+    """The number of threads to run for an ``n_threads`` argument; None or -1 is all allowed."""
+    if n_threads is None or n_threads == -1:
+        n_threads = min(_allowed_cpus(), _core.openmp_thread_limit())
+    elif not isinstance(n_threads, Integral) or not 1 <= n_threads <= MAX_THREADS:
+        raise ValueError(
+            f"n_threads must be from 1 to {MAX_THREADS}, or None or -1 for all; got {n_threads!r}."
+        )
+    # A forked child that started a team would wait for ever for its parent's OpenMP threads.
+    return 1 if _is_forked_child or not _core.has_openmp() else int(n_threads)
+
+
+def _system_field(path: str, name: str = "") -> str | None:
+    """What follows the name on its line of a system file, where there is such a file."""
+    try:
+        lines = Path(path).read_text().splitlines()
+    except OSError:
+        return None
+    return next((line[len(name) :].strip(" \t:") for line in lines if line.startswith(name)), None)
+
+
+def available_memory() -> int:
+    """Bytes that this process can still take, under the machine's, container's and own limits."""
+    page = os.sysconf("SC_PAGE_SIZE")
+    limits = [os.sysconf("SC_PHYS_PAGES") * page]
+    mapped, resident, shared = (
+        int(pages) * page for pages in (_system_field("/proc/self/statm") or "0 0 0").split()[:3]
+    )
+    if free := _system_field("/proc/meminfo", "MemAvailable"):
+        limits.append(int(free.split()[0]) * 1024)
+    for path in "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes":
+        if (quota := _system_field(path)) and quota.isdigit():
+            limits.append(int(quota) - (resident - shared))
+    if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        limits.append(address_space - mapped)
+    return max(0, min(limits))
+
+
+def require_memory(n_bytes: float, what: str, cure: str) -> None:
+    """Raise MemoryError, before any work starts, if that many bytes are not to be had."""
+    if n_bytes > 2**24 and n_bytes > (available := available_memory()):
+        raise MemoryError(
+            f"{what} needs {n_bytes / 1e9:,.1f} GB of memory, "
+            f"and {available / 1e9:,.1f} GB is available. {cure}"
+        )
+
+
+def show_config() -> None:
+    """Print the CPU, the kernel variant, the thread count, the BLAS libraries and the versions."""
+    blas = [
+        f"{pool['internal_api']} {pool['version']} ({pool.get('architecture', 'any')} kernels, "
+        f"{pool['num_threads']} threads)"
+        for pool in threadpoolctl.threadpool_info()
+        if pool["user_api"] == "blas"
+    ]
+    packages = [f"{name} {version(name)}" for name in ("numpy", "scipy", "scikit-learn")]
+    facts = {
+        "tensorae": __version__,
+        "CPU": _system_field("/proc/cpuinfo", "model name") or platform.machine(),
+        "kernel variant": f"{_core.variant()} (of {', '.join(_core.available_variants())})",
+        "auto precision": "int16 and float32" if _core.has_fast_int16() else "float32",
+        "threads": f"{thread_count(None)} ({'' if _core.has_openmp() else 'no '}OpenMP)",
+        "BLAS": "; ".join(blas),
+        "versions": ", ".join([f"Python {platform.python_version()}", *packages]),
+    }
+    for name, fact in facts.items():
+        print(f"{name:>14}: {fact}")

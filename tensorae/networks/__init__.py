@@ -1,0 +1,6 @@
+"""Tensor auto-encoders, their one trainer, and the classifier on top of them."""
+
+from ._autoencoder import TensorAutoencoder
+from ._classifier import TensorClassifier
+
+__all__ = ["TensorAutoencoder", "TensorClassifier"]

@@ -1,0 +1,164 @@
+"""Layers, their parameters, and running samples forward through them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .. import _core
+from .._input import Array, Rows, refuse_non_finite
+from ._scaling import Scaling
+
+if TYPE_CHECKING:
+    from .._core import interface
+
+# Multiply-adds in one call into the kernels: about a tenth of a second, so that Ctrl-C works.
+WORK_PER_CALL = 4 * 10**9
+
+
+def _aligned_zeros(shape: tuple[int, int, int], dtype: DTypeLike) -> Array:
+    """Zeros that start on a cache line."""
+    size, itemsize = shape[0] * shape[1] * shape[2], np.dtype(dtype).itemsize
+    buffer = np.zeros(size + 64 // itemsize, dtype)
+    start = -buffer.ctypes.data % 64 // itemsize
+    return buffer[start : start + size].reshape(shape)
+
+
+class Parameters:
+    """A matrix in the kernels' layout, ``array[row, plane, padded column]``.
+
+    Plane 0 holds the values; a solver keeps its state in further planes while it runs.
+    """
+
+    def __init__(self, n_rows: int, n_columns: int, dtype: DTypeLike, n_planes: int = 1) -> None:
+        self.n_columns = n_columns
+        stride = _core.kernels(dtype).padded(n_columns)
+        self.array = _aligned_zeros((n_rows, n_planes, stride), dtype)
+
+    def plane(self, number: int) -> Array:
+        return self.array[:, number, : self.n_columns]
+
+    @property
+    def values(self) -> Array:
+        return self.plane(0)
+
+    def set_planes(self, n_planes: int) -> None:
+        """Make the array writable, with that many planes; new ones start at zero."""
+        old = self.array
+        if old.shape[1] != n_planes or not old.flags.writeable or old.ctypes.data % 64:
+            self.array = _aligned_zeros((len(old), n_planes, old.shape[2]), old.dtype)
+            n_kept = n_planes if old.shape[1] == n_planes else 1
+            self.array[:, :n_kept] = old[:, :n_kept]
+
+
+@dataclass
+class DenseLayer:
+    """``output = activation(input @ matrix + bias)`` on flattened samples."""
+
+    weights: Parameters
+    bias: Parameters
+    activation: str
+    transposed: bool = False  # the weights are an encoder's, and the matrix is their transpose
+
+    @property
+    def matrix(self) -> Array:
+        return self.weights.values.T if self.transposed else self.weights.values
+
+    @property
+    def n_inputs(self) -> int:
+        return self.weights.n_columns if self.transposed else len(self.weights.array)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.bias.n_columns
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.bias.array.dtype
+
+    def product_format(self, precision: str) -> str:
+        """The number format of this layer's products."""
+        if precision == "auto":
+            # In a narrow layer, converting the operands costs more than their product saves.
+            is_wide = min(self.n_inputs, self.n_outputs) >= 48
+            return "int16" if is_wide and _core.has_fast_int16() else "full"
+        return precision if precision in ("int16", "bfloat16") else "full"
+
+    def kernel(self, precision: str) -> interface.Layer:
+        return _core.kernels(self.dtype).Layer(
+            self.weights.array,
+            self.bias.array,
+            self.n_inputs,
+            self.n_outputs,
+            self.activation,
+            self.transposed,
+            self.product_format(precision),
+        )
+
+
+def parameters_of(layers: list[DenseLayer]) -> list[Parameters]:
+    """Each weight matrix once, then the biases."""
+    weights = [layer.weights for layer in layers if not layer.transposed]
+    return weights + [layer.bias for layer in layers]
+
+
+def unusable_input(rows: Rows, name: str = "X") -> ValueError:
+    """The error for rows in which a kernel met a value it could not use."""
+    refuse_non_finite(rows, name)
+    return ValueError(
+        f"{name} has values over {_core.kernels(np.float32).INPUT_LIMIT:.0e} times the scale that "
+        "the model works in. Check its units, and look for codes that stand for missing values."
+    )
+
+
+class Stack:
+    """A model's layers with the scaling of its input. Any number of threads may apply it at once."""
+
+    def __init__(self, layers: list[DenseLayer], scaling: Scaling, precision: str) -> None:
+        self.layers, self.scaling, self.precision = layers, scaling, precision
+        self._kernel_layers: list[interface.Layer] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_kernel_layers": None}
+
+    def forget_packed_weights(self) -> None:
+        """Call this whenever the parameters or the precision change."""
+        self._kernel_layers = None
+
+    def kernel_layers(self) -> list[interface.Layer]:
+        if self._kernel_layers is None:
+            layers = [layer.kernel(self.precision) for layer in self.layers]
+            if self.scaling.keeps_zeros and self.precision == "auto":
+                # As for sparse rows, so that a row gives the same result in either storage.
+                layers[0] = self.layers[0].kernel("float32")
+            self._kernel_layers = layers
+        return self._kernel_layers
+
+    def apply(
+        self, rows: Rows, span: slice, out: Array, n_threads: int, *, unscale: bool = False
+    ) -> Array:
+        """Run rows through a span of the layers into out; a 1-D out takes each row's error.
+
+        With ``unscale`` the result is in the input's units.
+        """
+        layers, kernels = self.layers[span], _core.kernels(self.layers[0].dtype)
+        from_input = not span.start
+        scaling = self.scaling.offset_and_factor
+        widths = [layers[0].n_inputs, *(layer.n_outputs for layer in layers)]
+        rows_per_thread = min(192, max(2**19 // sum(widths), min(48, 2**23 // sum(widths)), 1))
+        capacity = min(rows.n_rows, rows_per_thread * n_threads)
+        network = kernels.Network(
+            self.kernel_layers()[span],
+            scaling if from_input else np.repeat([[0.0], [1.0]], widths[0], axis=1),
+            from_input and self.scaling.keeps_zeros,
+            capacity,
+            n_threads,
+        )
+        work = sum(layer.n_inputs * layer.n_outputs + 100 for layer in layers) * capacity
+        for part, block in rows.blocks(capacity * max(1, WORK_PER_CALL // work)):
+            if not network.apply(kernels.Table(block), out[part], scaling if unscale else None):
+                raise unusable_input(rows)
+        return out

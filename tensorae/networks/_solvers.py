@@ -1,0 +1,202 @@
+"""Adam with its schedule and stopping rule, and the paper's batch gradient descent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from .._input import Array, Indices
+from ._examples import Examples
+from ._layers import DenseLayer, Stack
+from ._trainer import Objective, Trainer
+
+N_PLANES = {"adam": 3, "gd": 2}
+
+# Adam's rate rises over the first steps, holds, then falls in a line to zero.
+WARM_UP_STEPS = 30
+COOLING_SHARE = 0.5
+# With n_epochs="auto": the most steps at the full rate, within bounds on the epochs.
+AUTO_STEPS = 2000
+AUTO_EPOCHS = 5, 500
+STEPS_BETWEEN_CHECKS = 50
+GD_AUTO_EPOCHS = 1000
+TUNE = dict(a=0.25, p=0.75, b=0.25, q=0.75, cap=0.01)
+
+
+@dataclass
+class History:
+    """The losses of one stage of training, one per epoch."""
+
+    name: str
+    losses: list[float] = field(default_factory=list)
+    validation_losses: dict[int, float] = field(default_factory=dict)  # by epochs done
+
+
+def adam_rates(steps: Array, n_total: int | None, n_cooling: int = 1) -> Array:
+    """The share of the full rate at those steps, counted from 0, out of n_total if that is known."""
+    if n_total is None:
+        return np.minimum((steps + 1) / WARM_UP_STEPS, 1)
+    warming = (steps + 1) / min(WARM_UP_STEPS, max(1, n_total / 5))
+    return np.minimum(np.minimum(warming, (n_total - steps) / n_cooling), 1)
+
+
+def auto_rate(layer: DenseLayer, stack: Stack) -> float:
+    """Adam moves each weight by about the rate, so a unit moves by the rate times its input's L1
+    norm: the wider the input, the lower the rate."""
+    if layer is stack.layers[0]:
+        size = np.sqrt(stack.scaling.mean_square) or 1
+        return float(min(TUNE["cap"], TUNE["a"] / max(1, stack.scaling.l1_norm / size) ** TUNE["p"]) / size)
+    return float(min(TUNE["cap"], TUNE["b"] / layer.n_inputs ** TUNE["q"]))
+
+
+@dataclass(frozen=True)
+class Solver:
+    """An estimator's training arguments."""
+
+    name: str
+    n_epochs: int | str
+    batch_size: int
+    learning_rate: float | str
+    n_threads: int
+    verbose: bool
+    threshold: float = 0.0
+    validation_fraction: float = 0.1
+    tol: float = 0.01
+    patience: int = 3
+
+    def trainer(
+        self, stack: Stack, objective: Objective, examples: Examples, seed: int, n_steps: int = 0
+    ) -> Trainer:
+        rate = self.learning_rate
+        return Trainer(
+            stack,
+            objective,
+            examples,
+            n_planes=N_PLANES[self.name],
+            rate_factors=[
+                auto_rate(layer, stack) if isinstance(rate, str) else rate
+                for layer in objective.layers
+            ],
+            batch_size=self.batch_size,
+            seed=seed,
+            n_threads=self.n_threads,
+            n_steps=n_steps,
+        )
+
+    def solve(
+        self, name: str, stack: Stack, objective: Objective, examples: Examples, seed: int
+    ) -> History:
+        """Run one stage from a fresh solver state to its end, and free that state."""
+        trainer, history = self.trainer(stack, objective, examples, seed), History(name)
+        rows = examples.counted()
+        if self.name == "gd":
+            n_epochs = GD_AUTO_EPOCHS if isinstance(self.n_epochs, str) else self.n_epochs
+            epochs = self._descend(trainer, rows, n_epochs)
+        elif isinstance(self.n_epochs, str):
+            epochs = self._adam_until_level(trainer, history)
+        else:
+            n_cooling = COOLING_SHARE * self.n_epochs * trainer.count_batches(rows)
+            epochs = self._adam(trainer, rows, self.n_epochs, max(1, int(n_cooling)))
+
+        total = None if isinstance(self.n_epochs, str) else self.n_epochs
+        progress = tqdm(desc=name, total=total, unit="epoch") if self.verbose else None
+        try:
+            for loss in epochs:
+                history.losses.append(self._checked(loss))
+                if progress is not None:
+                    progress.set_postfix(loss=f"{loss:.4g}", refresh=False)
+                    progress.update()
+        finally:
+            if progress is not None:
+                progress.close()
+        if history.losses and self.name == "gd":  # no epoch has seen its last update yet
+            self._checked(trainer.evaluate(rows))
+        parameters = trainer.parameters
+        del trainer, epochs  # they hold the arrays that are about to be replaced, one by one
+        for item in parameters:
+            item.set_planes(1)
+        stack.forget_packed_weights()
+        return history
+
+    def one_epoch(self, trainer: Trainer) -> float:
+        """One more pass, for training whose end is not known."""
+        rows = trainer.examples.counted()
+        try:
+            if self.name == "gd":
+                return self._checked(list(self._descend(trainer, rows, 1))[0])
+            steps = trainer.n_steps + np.arange(trainer.count_batches(rows))
+            return self._checked(trainer.adam_epoch(rows, adam_rates(steps, None)))
+        finally:
+            trainer.stack.forget_packed_weights()
+
+    def _checked(self, loss: float) -> float:
+        if not np.isfinite(loss):
+            raise ValueError(
+                f"Training diverged at learning_rate={self.learning_rate!r}. Lower it, or leave "
+                "learning_rate and the scaling at 'auto'."
+            )
+        return loss
+
+    def _adam(
+        self, trainer: Trainer, rows: Indices, n_epochs: int, n_cooling: int
+    ) -> Iterator[float]:
+        n_batches = trainer.count_batches(rows)
+        n_total = trainer.n_steps + n_epochs * n_batches
+        for _ in range(n_epochs):
+            steps = trainer.n_steps + np.arange(n_batches)
+            yield trainer.adam_epoch(rows, adam_rates(steps, n_total, n_cooling))
+
+    def _adam_until_level(self, trainer: Trainer, history: History) -> Iterator[float]:
+        """Hold the rate until the validation loss levels off, then cool down on all the rows."""
+        training, validation = trainer.examples.split(self.validation_fraction, trainer.seed)
+        n_batches = trainer.count_batches(training)
+        between_checks = -(-STEPS_BETWEEN_CHECKS // n_batches)
+        best, n_stale, epoch = np.inf, 0, 0
+        while epoch < np.clip(AUTO_STEPS // n_batches, *AUTO_EPOCHS) and n_stale < self.patience:
+            steps = trainer.n_steps + np.arange(n_batches)
+            yield trainer.adam_epoch(training, adam_rates(steps, None))
+            epoch += 1
+            if epoch % between_checks == 0:
+                if len(validation):
+                    loss = history.validation_losses[epoch] = trainer.evaluate(validation)
+                else:
+                    loss = float(np.mean(history.losses[-between_checks:]))
+                best, n_stale = (loss, 0) if loss < best * (1 - self.tol) else (best, n_stale + 1)
+        rows, n_epochs = trainer.examples.counted(), -(-epoch // 2)
+        yield from self._adam(trainer, rows, n_epochs, n_epochs * trainer.count_batches(rows))
+
+    def _descend(self, trainer: Trainer, rows: Indices, n_epochs: int) -> Iterator[float]:
+        """Algorithm 1: one step per pass over all rows, while the loss is above the threshold.
+
+        learning_rate="auto" raises the rate while the loss falls; a step that raised the loss is
+        taken back, and the rate is halved.
+        """
+        adapts = isinstance(self.learning_rate, str)
+        scaling = trainer.stack.scaling
+        widest = max(layer.n_inputs for layer in trainer.objective.layers)
+        rate = 0.1 / (widest * max(1, scaling.mean_square)) if adapts else float(self.learning_rate)
+        accepted, before = np.inf, []
+        for epoch in range(n_epochs):
+            loss = trainer.find_gradient(rows)
+            if adapts and before and not loss <= 1.02 * accepted:  # noise may raise it a little
+                rate /= 2
+                for parameters, array in zip(trainer.parameters, before, strict=True):
+                    parameters.array[...] = array
+            else:
+                rate *= 1.1 if adapts and loss < accepted else 1
+                accepted = loss
+                if adapts and n_epochs > 1:
+                    before.clear()
+                    before.extend(parameters.array.copy() for parameters in trainer.parameters)
+            yield accepted
+            if accepted <= self.threshold or (adapts and 0 < epoch == n_epochs - 1):
+                return  # a last adapted step would go unchecked
+            for parameters in trainer.parameters:
+                gradient = parameters.plane(1)
+                with np.errstate(over="ignore", invalid="ignore"):  # the next loss shows it
+                    gradient *= -rate
+                    gradient += parameters.values
+                parameters.values[...] = gradient

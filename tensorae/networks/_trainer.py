@@ -1,0 +1,181 @@
+"""The one trainer: passes over the examples, for any layers, loss and solver."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .. import _core
+from .._input import Array, Block, Indices
+from ..algebra import TensorMetric
+from ._examples import Examples
+from ._layers import WORK_PER_CALL, DenseLayer, Parameters, Stack, parameters_of
+
+if TYPE_CHECKING:
+    from .._core import interface
+
+# 16-bit products add about 1e-7 of the data's variance to the squared error. Where the loss falls
+# below this share of the variance, precision="auto" goes on in float32.
+_NEARLY_EXACT = 1e-4
+# Below this batch size, converting the weights to 16 bits costs more than it saves.
+_SMALL_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Regularisers:
+    """One layer's noise (on its input) and penalties (on its output)."""
+
+    masking: float = 0.0
+    gaussian: float = 0.0
+    sparsity: float = 0.0
+    sparsity_target: float = 0.0  # 0 for the L1 penalty
+    contraction: float = 0.0
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What to minimise, and by changing which layers."""
+
+    layers: list[DenseLayer]
+    regularisers: list[Regularisers]  # one for each of those layers
+    loss: str
+    metric: TensorMetric
+    frozen: list[DenseLayer] = field(default_factory=list)  # the input passes these first
+    euclidean_weight: float = 0.0
+    smoothing: float = 0.0
+    weight_decay: float = 0.0
+
+
+class Trainer:
+    """Runs batches of examples through an objective. The solvers decide what to run, and when."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        objective: Objective,
+        examples: Examples,
+        *,
+        n_planes: int,
+        rate_factors: list[float],
+        batch_size: int,
+        seed: int,
+        n_threads: int,
+        n_steps: int = 0,
+    ) -> None:
+        self.stack, self.objective, self.examples = stack, objective, examples
+        self.rate_factors, self.seed, self.n_threads = rate_factors, seed, n_threads
+        self.batch_size = min(batch_size, examples.rows.n_rows)
+        self.n_steps = n_steps
+        self.dtype = objective.layers[0].dtype
+        self.parameters: list[Parameters] = parameters_of(objective.layers)
+        stack.forget_packed_weights()
+        for parameters in self.parameters:
+            parameters.set_planes(n_planes)
+        self._kernel = self._new_kernel()
+        self._table: tuple[Block, interface.Table] | None = None
+
+    def count_batches(self, chosen: Indices) -> int:
+        return -(-len(chosen) // self.batch_size)
+
+    def adam_epoch(self, chosen: Indices, rates: Array) -> float:
+        """One step for each batch of the shuffled rows; returns the mean loss on the way."""
+        order = np.random.default_rng([self.seed, self.n_steps]).permutation(chosen)
+        loss = self._run(order, "adam", self.seed, rates=rates)
+        return loss + self._decay_term()
+
+    def find_gradient(self, chosen: Indices) -> float:
+        """Leave the gradient over those rows in plane 1, and return the loss."""
+        for parameters in self.parameters:
+            parameters.plane(1)[...] = 0
+        return self._run(chosen, "gradient", self.seed) + self._decay_term()
+
+    def evaluate(self, chosen: Indices) -> float:
+        """The loss on those rows without the weight decay, under the same noise at each call."""
+        return self._run(chosen, "evaluate", self.seed + 1)
+
+    def _decay_term(self) -> float:
+        if not self.objective.weight_decay:
+            return 0.0
+        matrices = [layer.matrix for layer in self.objective.layers if not layer.transposed]
+        squares = sum(np.einsum("ij,ij->i", W, W).sum(dtype=np.float64) for W in matrices)
+        return self.objective.weight_decay / 2 * float(squares)
+
+    def _new_kernel(self) -> interface.Trainer:
+        objective, precision = self.objective, self.stack.precision
+        if precision == "auto" and self.batch_size < _SMALL_BATCH:
+            precision = "float32"
+        return _core.kernels(self.dtype).Trainer(
+            [layer.kernel(precision) for layer in objective.frozen + objective.layers],
+            self.stack.scaling.offset_and_factor,
+            self.stack.scaling.keeps_zeros,
+            self.batch_size,
+            self.n_threads,
+            n_frozen=len(objective.frozen),
+            regularisers=[asdict(settings) for settings in objective.regularisers],
+            rate_factors=self.rate_factors,
+            loss=objective.loss,
+            metric=objective.metric._kernel(self.dtype),
+            euclidean_weight=objective.euclidean_weight,
+            smoothing=objective.smoothing,
+            weight_decay=objective.weight_decay,
+        )
+
+    def _table_of(self, block: Block) -> interface.Table:
+        if self._table is None or self._table[0] is not block:
+            self._table = block, _core.kernels(self.dtype).Table(block)
+        return self._table[1]
+
+    def _run(self, order: Indices, action: str, key: int, rates: Array | None = None) -> float:
+        """The weighted mean loss over the rows; NaN if it was not finite."""
+        rows, weights, labels = self.examples.rows, self.examples.weights, self.examples.labels
+        n_batches = self.count_batches(order)
+        # Batches of equal size: a last batch of a few rows would be a full step on a noisy gradient.
+        edges = np.arange(n_batches + 1) * len(order) // n_batches
+        shares = np.ones(len(order)) if weights is None else weights[order]
+        # A step follows its own batch's mean loss; otherwise batches add up to the mean.
+        scale = n_batches if action == "adam" else 1
+        shares = (shares / shares.sum() * scale).astype(self.dtype)
+
+        layers = self.objective.frozen + self.objective.layers
+        row_work = 3 * sum(layer.n_inputs * layer.n_outputs + 1000 for layer in layers)
+        step_work = row_work * (self.batch_size + 16)
+        rows_per_call = rows.block_rows(WORK_PER_CALL // step_work * self.batch_size)
+        calls = [*range(0, n_batches, max(1, rows_per_call // self.batch_size)), n_batches]
+        total = 0.0
+        for first, last in pairwise(calls):
+            span = slice(edges[first], edges[last])
+            block, places = rows.take(order[span])
+            losses = self._kernel.run(
+                self._table_of(block),
+                places,
+                shares[span],
+                None if labels is None else labels[order[span]],
+                edges[first : last + 1] - edges[first],
+                action,
+                key,
+                noisy=action != "evaluate" or labels is None,
+                rates=None if rates is None else rates[first:last],
+                steps_done=first if action == "evaluate" else self.n_steps,
+            )
+            loss = float(losses.sum())
+            if not np.isfinite(loss):
+                return np.nan
+            total += loss
+            if action != "evaluate":
+                self.n_steps += last - first
+                self._keep_precise(loss / max(float(shares[span].sum()), 1e-30))
+        return total / scale
+
+    def _keep_precise(self, loss: float) -> None:
+        objective, stack = self.objective, self.stack
+        if (
+            stack.precision == "auto"
+            and objective.loss == "squared"
+            and not objective.frozen
+            and loss < _NEARLY_EXACT * stack.scaling.total_variance
+        ):
+            stack.precision = "float32"
+            self._kernel = self._new_kernel()
