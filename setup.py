@@ -29,14 +29,14 @@ FLAGS = [
 ]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
-VNNI = [*AVX512, "-mavx512vnni", "-DHAS_VNNI"]
+VNNI = [*AVX512, "-mavx512vnni"]
 # name: (bytes in a vector, flags, precisions)
 VARIANTS = {
     "portable": (16, [], (32, 64)),
     "avx2": (32, AVX2, (32, 64)),
     "avx512": (64, AVX512, (32, 64)),
     "avx512vnni": (64, VNNI, (32,)),
-    "avx512bf16": (64, [*VNNI, "-mavx512bf16", "-DHAS_BFLOAT16"], (32,)),
+    "avx512bf16": (64, [*VNNI, "-mavx512bf16"], (32,)),
 }
 DIRECTIVES = {
     "language_level": 3,

@@ -192,7 +192,7 @@ cdef inline void write_numbers(const real* y, Py_ssize_t n, Scaling scaling,
     cdef Py_ssize_t j
     if scaling.offset:
         for j in range(n):
-            out[j] = y[j] / scaling.factor[j] + scaling.offset[j]
+            out[j] = <double>y[j] / scaling.factor[j] + scaling.offset[j]
     else:
         for j in range(n):
             out[j] = y[j]
@@ -206,10 +206,10 @@ cdef double mean_squared_error(const real* y, const real* x, Py_ssize_t n,
     memset(totals, 0, sizeof(totals))
     for j in range(0, whole, 8):
         for k in range(8):
-            error = (y[j + k] - x[j + k]) / (factor[j + k] if factor else 1)
+            error = <double>(y[j + k] - x[j + k]) / (factor[j + k] if factor else 1)
             totals[k] += error * error
     for j in range(whole, n):
-        error = (y[j] - x[j]) / (factor[j] if factor else 1)
+        error = <double>(y[j] - x[j]) / (factor[j] if factor else 1)
         totals[0] += error * error
     for k in range(1, 8):
         totals[0] += totals[k]

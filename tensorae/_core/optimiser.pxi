@@ -9,52 +9,59 @@ cdef struct Update:
     Parameters parameters
     real weight_decay
     const real* column_decay  # more decay for each column; may be NULL
-    real step_size, floor     # Adam, with its bias corrections folded in
+    real step_size            # Adam's, with its bias corrections folded in
 
 
-cdef inline vec gradient_at(const Update* u, const real* sums, const real* values,
-                            Py_ssize_t column, Py_ssize_t j) noexcept nogil:
-    cdef vec decay = splat(u.weight_decay)
-    if u.column_decay:
-        decay += load(u.column_decay + column + j)
-    return load(sums + j) + decay * load(values + j)
+cdef inline real* complete_gradient(const Update* u, real* sums, Py_ssize_t row, Py_ssize_t column,
+                                    Py_ssize_t n) noexcept nogil:
+    """Add the decay to the sums and zero their padding. Returns the values they belong to."""
+    cdef real* values = u.parameters.data + row * u.parameters.row_stride + column
+    cdef Py_ssize_t j, last = (n - 1) // LANES * LANES
+    cdef vec decay
+    if u.weight_decay or u.column_decay:
+        for j from 0 <= j < n by LANES:
+            decay = splat(u.weight_decay)
+            if u.column_decay:
+                decay += load(u.column_decay + column + j)
+            store(sums + j, load(sums + j) + decay * load(values + j))
+    if n % LANES:
+        store(sums + last, first_lanes(load(sums + last), n - last))
+    return values
 
 
 cdef void add_gradient(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
                        Py_ssize_t n) noexcept nogil:
-    cdef Update u = (<Update*>job)[0]
-    cdef real* values = u.parameters.data + row * u.parameters.row_stride + column
-    cdef real* gradient = values + u.parameters.plane_stride
+    cdef const Update* u = <Update*>job
+    cdef real* gradient = complete_gradient(u, sums, row, column, n) + u.parameters.plane_stride
     cdef Py_ssize_t j
     for j from 0 <= j < n by LANES:
-        store(gradient + j,
-              load(gradient + j) + first_lanes(gradient_at(&u, sums, values, column, j), n - j))
+        store(gradient + j, load(gradient + j) + load(sums + j))
 
 
-cdef void set_adam_step(Update* u, double rate, double step) noexcept nogil:
-    """step counts from 1."""
-    cdef double second_correction = 1 - pow(SECOND_MOMENT_DECAY, step)
-    u.step_size = <real>(rate * sqrt(second_correction) / (1 - pow(FIRST_MOMENT_DECAY, step)))
-    u.floor = <real>(EPSILON * EPSILON * second_correction)
+cdef real adam_step_size(double rate, double step) noexcept nogil:
+    """For adam_step's unnormalised moments; step counts from 1."""
+    cdef double first_mass = (1 - pow(FIRST_MOMENT_DECAY, step)) / (1 - FIRST_MOMENT_DECAY)
+    cdef double second_mass = (1 - pow(SECOND_MOMENT_DECAY, step)) / (1 - SECOND_MOMENT_DECAY)
+    return <real>(rate * sqrt(second_mass) / first_mass)
 
 
 cdef void adam_step(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
                     Py_ssize_t n) noexcept nogil:
-    """value -= rate * m / sqrt(v + epsilon^2): epsilon under the root spares a division."""
-    cdef Update u = (<Update*>job)[0]
-    cdef real* values = u.parameters.data + row * u.parameters.row_stride + column
+    """value -= rate * mean(g) / sqrt(mean(g^2) + epsilon^2).
+
+    The moments are kept as decaying sums, epsilon included: six operations a weight, no division.
+    """
+    cdef const Update* u = <Update*>job
+    cdef real* values = complete_gradient(u, sums, row, column, n)
     cdef real* first = values + u.parameters.plane_stride
     cdef real* second = first + u.parameters.plane_stride
-    cdef vec first_gain = splat(1 - FIRST_MOMENT_DECAY), second_gain = splat(1 - SECOND_MOMENT_DECAY)
-    cdef vec g, m, v
+    cdef vec first_decay = splat(FIRST_MOMENT_DECAY), second_decay = splat(SECOND_MOMENT_DECAY)
+    cdef vec g, m, v, step_size = splat(u.step_size), floor = splat(EPSILON * EPSILON)
     cdef Py_ssize_t j
-    store(sums + (n - 1) // LANES * LANES,
-          first_lanes(load(sums + (n - 1) // LANES * LANES), (n - 1) % LANES + 1))
     for j from 0 <= j < n by LANES:
-        g, m, v = gradient_at(&u, sums, values, column, j), load(first + j), load(second + j)
-        m += first_gain * (g - m)
-        v += second_gain * (g * g - v)
+        g = load(sums + j)
+        m = first_decay * load(first + j) + g
+        v = second_decay * load(second + j) + (g * g + floor)
+        store(values + j, load(values + j) - step_size * m * rough_inverse_root(v))
         store(first + j, m)
         store(second + j, v)
-        store(values + j,
-              load(values + j) - splat(u.step_size) * m * rough_inverse_root(v + splat(u.floor)))

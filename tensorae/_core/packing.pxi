@@ -8,9 +8,6 @@
 # Cauchy-Schwarz inequality no 32-bit sum can overflow. At a full block's depth the rounding is
 # 1.4e-4 of a line's root mean square, a tenth of bfloat16's.
 
-cdef enum:
-    BLOCK_DEPTH = 256  # fixed, because sums round at the end of each block
-
 cdef struct Operand:
     const real* data     # rows are padded; the padding may hold anything
     Py_ssize_t stride

@@ -1,5 +1,6 @@
 # The C headers, as Cython sees them. It takes each vector type for a scalar, so arithmetic on
 # vectors reads as usual and reaches C unchanged. `real` is float or double, as the build chooses.
+# Cython casts both sides of `real / double` to real, so write `<double>x / y` there.
 
 cdef extern from "tile.h" nogil:
     ctypedef double real
@@ -14,6 +15,8 @@ cdef extern from "tile.h" nogil:
         TILE_ROWS
         TILE_VECTORS
         TILE_COLUMNS
+        BLOCK_DEPTH
+        LEFT_STRIDE
 
     vec load(const real* p)
     void store(real* p, vec v)
@@ -82,7 +85,6 @@ cdef enum:
     PADDING = 16
 
 FORMATS = {"full": FULL, "int16": INT16, "bfloat16": BFLOAT16}
-DTYPE = np.dtype(np.float32 if IS_FLOAT32 else np.float64)
 
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t n, Py_ssize_t unit) noexcept nogil:

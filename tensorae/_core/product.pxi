@@ -11,7 +11,7 @@ cdef enum:
     GROUP_ROWS = 48       # rows of the left operand packed at a time: whole tiles and whole vectors
     CARRIED_ROWS = 192    # most rows in a block whose sums are carried from one depth to the next
     BLOCK_COLUMNS = 256
-    LEFT_STRIDE = BLOCK_DEPTH + PADDING
+    COMPACT = 20000       # reals in a right operand that stays in cache as it lies
     SUMS_STRIDE = BLOCK_COLUMNS + PADDING
     # A task's scratch holds, in this order:
     RIGHT_SIZE = (BLOCK_DEPTH + 1) * BLOCK_COLUMNS
@@ -147,8 +147,9 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
     if term.packed.words:
         right_words = packed_words(&term.packed, p.format, column, k, depth)
         right_units = packed_units(&term.packed, column, k)
-    elif p.format == FULL and term.right.across and n_rows <= 2 * TILE_ROWS:
-        # Too few rows to repay the packing.
+    elif p.format == FULL and term.right.across and (
+            n_rows <= 2 * TILE_ROWS or depth * term.right.stride <= COMPACT):
+        # Packing would not repay its cost.
         right_words, tile.right_stride = block.source.data, block.source.stride
         panel_stride = TILE_COLUMNS
     else:

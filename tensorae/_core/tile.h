@@ -15,12 +15,16 @@
 #define TILE_VECTORS 2
 #endif
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
+#define BLOCK_DEPTH 256 /* fixed, because sums are rounded at the end of each block */
+#define LEFT_STRIDE (BLOCK_DEPTH + 16)
 
 typedef enum { FULL, INT16, BFLOAT16 } Format;
 
 typedef struct {
-    ptrdiff_t n_words;
+    ptrdiff_t n_words; /* at least 1 */
     const real *left, *right; /* left[row * left_stride + word], right[word * right_stride + column] */
+    /* The 16-bit formats are always packed: their strides are LEFT_STRIDE and TILE_COLUMNS, and
+     * zeros follow an odd number of words. */
     ptrdiff_t left_stride, right_stride;
     const real *left_units, *right_units; /* INT16: the value of 1 in each row and each column */
     real *sums;
@@ -30,26 +34,16 @@ typedef struct {
     ptrdiff_t ahead_stride, n_ahead;
 } Tile;
 
-/* Without this GCC gathers all the integer products before their sums, and spills registers. */
-#if defined(__AVX512F__) || (defined(__x86_64__) && VECTOR_BYTES < 64)
-#define HOLD_IN_REGISTER(v) __asm__("" : "+v"(v))
-#else
-#define HOLD_IN_REGISTER(v)
-#endif
-
 PRIMITIVE void tile_step(Format format, int n_rows, int n_vectors, vec sums[][TILE_VECTORS],
                          const real *left, ptrdiff_t left_stride, const real *right) {
     vec b[TILE_VECTORS];
     UNROLLED for (int v = 0; v < n_vectors; v++) b[v] = load(right + v * LANES);
     UNROLLED for (int r = 0; r < n_rows; r++) {
         vec a = splat(left[r * left_stride]);
-        UNROLLED for (int v = 0; v < n_vectors; v++) {
-            vec sum = format == FULL    ? sums[r][v] + a * b[v]
-                      : format == INT16 ? add_int16_products(sums[r][v], a, b[v])
-                                        : add_bfloat16_products(sums[r][v], a, b[v]);
-            HOLD_IN_REGISTER(sum);
-            sums[r][v] = sum;
-        }
+        UNROLLED for (int v = 0; v < n_vectors; v++)
+            sums[r][v] = format == FULL    ? add_product(sums[r][v], a, b[v])
+                         : format == INT16 ? add_int16_products(sums[r][v], a, b[v])
+                                           : add_bfloat16_products(sums[r][v], a, b[v]);
     }
 }
 
@@ -59,16 +53,21 @@ PRIMITIVE void tile_of_size(Format format, int n_rows, int n_vectors, const Tile
         UNROLLED for (int v = 0; v < n_vectors; v++) sums[r][v] = splat(0);
 
     const real *left = t->left, *right = t->right, *ahead = t->ahead, *end = left + t->n_words;
-    const ptrdiff_t left_stride = t->left_stride, right_stride = t->right_stride;
-    /* Spread over the loop, prefetches overlap the arithmetic; in one burst they would stall it. */
-    for (ptrdiff_t n = t->n_ahead < t->n_words / 2 ? t->n_ahead : t->n_words / 2; n > 0; n--) {
-        UNROLLED for (int i = 0; i < TILE_COLUMNS; i += 64 / REAL_BYTES) prefetch(ahead + i);
-        ahead += t->ahead_stride;
-        UNROLLED for (int i = 0; i < 2; i++, left++, right += right_stride)
+    const ptrdiff_t left_stride = format == FULL ? t->left_stride : LEFT_STRIDE;
+    const ptrdiff_t right_stride = format == FULL ? t->right_stride : TILE_COLUMNS;
+    /* Spread over the loop, prefetches overlap the arithmetic; in one burst they would stall it.
+     * Keep this one loop: given two, GCC 12 spills the sums. */
+    const int words_a_turn = format == INT16 && VECTOR_BYTES == 32 ? 2 : 1;
+    const real *const end_of_prefetch = left + words_a_turn * t->n_ahead;
+    const ptrdiff_t ahead_stride = t->ahead_stride;
+    do {
+        if (__builtin_expect(left < end_of_prefetch, 0)) {
+            UNROLLED for (int i = 0; i < TILE_COLUMNS; i += 64 / REAL_BYTES) prefetch(ahead + i);
+            ahead += ahead_stride;
+        }
+        UNROLLED for (int i = 0; i < words_a_turn; i++, left++, right += right_stride)
             tile_step(format, n_rows, n_vectors, sums, left, left_stride, right);
-    }
-    _Pragma("GCC unroll 2") for (; left < end; left++, right += right_stride)
-        tile_step(format, n_rows, n_vectors, sums, left, left_stride, right);
+    } while (left < end);
 
     real *const out = t->sums;
     const real *const left_units = t->left_units, *const right_units = t->right_units;
@@ -76,11 +75,14 @@ PRIMITIVE void tile_of_size(Format format, int n_rows, int n_vectors, const Tile
     const int carry = t->carry;
     UNROLLED for (int r = 0; r < n_rows; r++)
         UNROLLED for (int v = 0; v < n_vectors; v++) {
-            vec sum = sums[r][v];
-            if (format == INT16) sum = integers_to_reals(sum) * load(right_units + v * LANES) * left_units[r];
-            HOLD_IN_REGISTER(sum); /* also stops a fusion that would round some sizes differently */
             real *place = out + r * out_stride + v * LANES;
-            store(place, carry ? sum + load(place) : sum);
+            vec before = carry ? load(place) : splat(0);
+            if (format == INT16) {
+                vec scaled = integers_to_reals(sums[r][v]) * load(right_units + v * LANES);
+                store(place, add_product(before, scaled, splat(left_units[r])));
+            } else {
+                store(place, before + sums[r][v]);
+            }
         }
 }
 

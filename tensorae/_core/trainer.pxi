@@ -262,8 +262,7 @@ cdef void add_weight_gradient(TrainerData* t, Product* p, const Learner* learner
 cdef Product* plan_update(TrainerData* t, Py_ssize_t number, const Learner* learner,
                           Parameters parameters, double rate, double step) noexcept nogil:
     cdef Product* p = t.products + number
-    t.updates[number] = Update(parameters, 0, NULL, 0, 0)
-    set_adam_step(t.updates + number, rate * learner.rate_factor, step)
+    t.updates[number] = Update(parameters, 0, NULL, adam_step_size(rate * learner.rate_factor, step))
     p[0] = new_product(0, parameters.n_rows, parameters.n_columns, learner.layer.format,
                        adam_step if t.action == ADAM else add_gradient, t.updates + number)
     if parameters.n_rows * parameters.row_stride > CACHED_PARAMETERS:

@@ -1,8 +1,7 @@
 /* Vector primitives, on the GCC and Clang vector extensions.
  *
- * setup.py defines VECTOR_BYTES (16, 32 or 64), REAL_BYTES (4 or 8) and one HAS_* flag per
- * optional instruction. Every primitive has a generic form; an intrinsic replaces it only where
- * the compiler would not find the instruction. */
+ * setup.py defines VECTOR_BYTES (16, 32 or 64) and REAL_BYTES (4 or 8). Every primitive has a
+ * generic form; an instruction replaces it only where the compiler would not find it. */
 #ifndef TENSORAE_VECTORS_H
 #define TENSORAE_VECTORS_H
 
@@ -11,10 +10,18 @@
 #include <string.h>
 #if defined(__x86_64__)
 #include <immintrin.h>
+/* Vectors wider than the target's get the generic forms. Tests run the AVX-512 layout that way. */
+#if VECTOR_BYTES == 16 || (VECTOR_BYTES == 32 && defined(__AVX2__)) || defined(__AVX512F__)
+#define NATIVE_X86
+#endif
 #endif
 
 #define PRIMITIVE static inline __attribute__((always_inline))
+#if defined(__clang__)
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define LANES (VECTOR_BYTES / REAL_BYTES)
 #define IS_FLOAT32 (REAL_BYTES == 4)
 
@@ -54,18 +61,15 @@ typedef int32_t signed_hashvec __attribute__((vector_size(4 * LANES)));
 #define LANE_COPY(i, s) s
 
 /* X86(sqrt) names this build's intrinsic, such as _mm256_sqrt_ps. */
-#if defined(__x86_64__)
+#if defined(NATIVE_X86)
 #define JOIN_(a, b, c) a##b##c
 #define JOIN(a, b, c) JOIN_(a, b, c)
 #if VECTOR_BYTES == 64
 #define X86_WIDTH _mm512_
-typedef __m512i x86_ints;
 #elif VECTOR_BYTES == 32
 #define X86_WIDTH _mm256_
-typedef __m256i x86_ints;
 #else
 #define X86_WIDTH _mm_
-typedef __m128i x86_ints;
 #endif
 #if IS_FLOAT32
 #define X86(name) JOIN(X86_WIDTH, name, _ps)
@@ -120,7 +124,7 @@ PRIMITIVE void transpose(vec *rows) {
 /* ---- Arithmetic ---- */
 
 /* Both give b where either is NaN, so a NaN passed second is never hidden. */
-#if defined(__x86_64__)
+#if defined(NATIVE_X86)
 PRIMITIVE vec larger(vec a, vec b) { return X86(max)(a, b); }
 PRIMITIVE vec smaller(vec a, vec b) { return X86(min)(a, b); }
 #else
@@ -129,7 +133,7 @@ PRIMITIVE vec smaller(vec a, vec b) { return choose(less(a, b), a, b); }
 #endif
 
 PRIMITIVE vec square_root(vec v) {
-#if defined(__x86_64__)
+#if defined(NATIVE_X86)
     return X86(sqrt)(v);
 #else
     UNROLLED for (int i = 0; i < LANES; i++) v[i] = IS_FLOAT32 ? sqrtf(v[i]) : sqrt(v[i]);
@@ -139,9 +143,9 @@ PRIMITIVE vec square_root(vec v) {
 
 /* 1 / sqrt(v): exact in float64, within 4e-4 in float32. */
 PRIMITIVE vec rough_inverse_root(vec v) {
-#if defined(__x86_64__) && IS_FLOAT32 && VECTOR_BYTES == 64
+#if defined(NATIVE_X86) && IS_FLOAT32 && VECTOR_BYTES == 64
     return _mm512_rsqrt14_ps(v);
-#elif defined(__x86_64__) && IS_FLOAT32
+#elif defined(NATIVE_X86) && IS_FLOAT32
     return X86(rsqrt)(v);
 #else
     return 1 / square_root(v);
@@ -173,30 +177,48 @@ PRIMITIVE vec pair_bfloat16(vec low, vec high) {
     return (vec)((((bitvec)low + 0x8000) >> 16) | (((bitvec)high + 0x8000) & 0xffff0000));
 }
 
-/* sum + a.low * b.low + a.high * b.high; here the sum's lanes hold 32-bit integers. */
-PRIMITIVE vec add_int16_products(vec sum, vec a, vec b) {
-#if defined(HAS_VNNI)
-    return (vec)_mm512_dpwssd_epi32((x86_ints)sum, (x86_ints)a, (x86_ints)b);
-#elif defined(__AVX2__) && VECTOR_BYTES == 32
-    vec products; /* from intrinsics GCC 12 copies each sum between registers, at a cost of 7% */
-    __asm__("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=x"(products) : "x"(a), "x"(b));
-    return sum;
-#elif defined(__x86_64__)
-    return (vec)((ivec)sum + (ivec)JOIN(X86_WIDTH, madd, _epi16)((x86_ints)a, (x86_ints)b));
-#else
-    ivec low = ((ivec)((bitvec)a << 16) >> 16) * ((ivec)((bitvec)b << 16) >> 16);
-    return (vec)((ivec)sum + low + ((ivec)a >> 16) * ((ivec)b >> 16));
-#endif
-}
 PRIMITIVE vec integers_to_reals(vec sum) { return __builtin_convertvector((ivec)sum, vec); }
 
-PRIMITIVE vec add_bfloat16_products(vec sum, vec a, vec b) {
-#if defined(HAS_BFLOAT16)
-    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+/* ---- The tile's three multiply-adds ----
+ *
+ * In assembly, because they must update the sum in place: from intrinsics, GCC 12 moves the sums
+ * between registers and spills some, which halves the speed. */
+
+#define ACCUMULATE(instruction) __asm__(instruction " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+
+PRIMITIVE vec add_product(vec sum, vec a, vec b) {
+#if defined(NATIVE_X86) && VECTOR_BYTES > 16 && IS_FLOAT32
+    ACCUMULATE("vfmadd231ps");
+#elif defined(NATIVE_X86) && VECTOR_BYTES > 16
+    ACCUMULATE("vfmadd231pd");
 #else
-    sum += (vec)((bitvec)a & 0xffff0000) * (vec)((bitvec)b & 0xffff0000);
-    return sum + (vec)((bitvec)a << 16) * (vec)((bitvec)b << 16);
+    sum += a * b;
 #endif
+    return sum;
+}
+
+/* sum + a.low * b.low + a.high * b.high; here the sum's lanes hold 32-bit integers. */
+PRIMITIVE vec add_int16_products(vec sum, vec a, vec b) {
+#if defined(__AVX512VNNI__) && VECTOR_BYTES == 64
+    ACCUMULATE("vpdpwssd");
+#elif defined(NATIVE_X86) && VECTOR_BYTES > 16
+    vec products;
+    __asm__("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=v"(products) : "v"(a), "v"(b));
+#else
+    ivec low = ((ivec)((bitvec)a << 16) >> 16) * ((ivec)((bitvec)b << 16) >> 16);
+    sum = (vec)((ivec)sum + low + ((ivec)a >> 16) * ((ivec)b >> 16));
+#endif
+    return sum;
+}
+
+PRIMITIVE vec add_bfloat16_products(vec sum, vec a, vec b) {
+#if defined(__AVX512BF16__) && VECTOR_BYTES == 64
+    ACCUMULATE("vdpbf16ps");
+#else
+    sum = add_product(sum, (vec)((bitvec)a & 0xffff0000), (vec)((bitvec)b & 0xffff0000));
+    sum = add_product(sum, (vec)((bitvec)a << 16), (vec)((bitvec)b << 16));
+#endif
+    return sum;
 }
 
 /* ---- Subnormal results are flushed to zero inside a task: x86 computes on them very slowly ---- */

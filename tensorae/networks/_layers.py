@@ -83,7 +83,7 @@ class DenseLayer:
         """The number format of this layer's products."""
         if precision == "auto":
             # In a narrow layer, converting the operands costs more than their product saves.
-            is_wide = min(self.n_inputs, self.n_outputs) >= 48
+            is_wide = min(self.n_inputs, self.n_outputs) >= 32
             return "int16" if is_wide and _core.has_fast_int16() else "full"
         return precision if precision in ("int16", "bfloat16") else "full"
 

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from sklearn.datasets import load_digits
+
+from tensorae import _core
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("quick")
+
+
+def forget_variant():
+    _core.variant.cache_clear()
+    _core.kernels.cache_clear()
+
+
+@pytest.fixture(params=_core.available_variants())
+def variant(request, monkeypatch):
+    """Runs a test once under each kernel variant that this machine can run."""
+    monkeypatch.setenv("TENSORAE_KERNELS", request.param)
+    forget_variant()
+    yield request.param
+    forget_variant()
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    data = load_digits()
+    data.images.flags.writeable = False
+    return data.images, data.target

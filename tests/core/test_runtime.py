@@ -1,0 +1,52 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from reference import assert_close
+from threadpoolctl import threadpool_limits
+
+import tensorae
+from tensorae import _core
+from tensorae._columns import column_statistics
+from tensorae._input import as_rows
+from tensorae._runtime import thread_count
+
+
+def test_show_config_names_the_variant_in_use(variant, capsys):
+    tensorae.show_config()
+    assert f"kernel variant: {variant} " in capsys.readouterr().out
+    assert _core.kernels(np.float32).__name__.endswith(f".{variant}_float32")
+
+
+def test_an_unknown_variant_is_refused():
+    result = subprocess.run(
+        [sys.executable, "-c", "import tensorae; tensorae.show_config()"],
+        env={**os.environ, "TENSORAE_KERNELS": "sse9"},
+        capture_output=True,
+        text=True,
+    )
+    assert "TENSORAE_KERNELS='sse9' is not a variant" in result.stderr
+
+
+def test_the_default_thread_count_heeds_threadpoolctl():
+    with threadpool_limits(1):
+        assert thread_count(None) == 1
+
+
+def test_kernels_leave_subnormal_arithmetic_on():
+    tensorae.TensorMetric(9).apply(np.ones(9))
+    assert np.float64(3e-308) / 4 > 0
+
+
+@pytest.mark.parametrize("storage", [np.asarray, np.asfortranarray, sp.csr_array])
+def test_column_statistics(variant, storage, rng):
+    X = rng.normal(size=(200, 1100)) * (rng.random((200, 1100)) < np.linspace(0, 1.2, 1100)) + 0.0
+    X[:, -1] = abs(X[:, -1])
+    weights = rng.integers(3, size=200).astype(float)
+    got, repeated = column_statistics(as_rows(storage(X)), weights, 3), X.repeat(np.intp(weights), 0)
+    assert_close([got.lowest, got.highest], [repeated.min(0), repeated.max(0)], 0)
+    assert_close([got.mean, got.variance], [repeated.mean(0), repeated.var(0)], 1e-12)
+    assert_close(got.density, (repeated != 0).mean(0), 1e-12)
