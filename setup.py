@@ -110,7 +110,9 @@ class BuildKernels(build_ext):
             source.write_text(program + "\n")
             try:
                 objects = self.compiler.compile([str(source)], folder, extra_postargs=compile_flags)
-                self.compiler.link_shared_object(objects, "probe", folder, extra_postargs=link_flags)
+                self.compiler.link_shared_object(
+                    objects, "probe", folder, extra_postargs=link_flags
+                )
             except (CompileError, LinkError, subprocess.CalledProcessError):
                 return False
         return True

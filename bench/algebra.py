@@ -28,12 +28,24 @@ def row(name, ours, peer, peer_name, n_bytes=None):
     np.testing.assert_allclose(*results.values(), atol=1e-5 * abs(results["ours"]).max())
     share = f"{n_bytes / times['ours'] / harness.copy_limit():.0%}" if n_bytes else ""
     ratio = f"**{times[peer_name] / times['ours']:.1f}x**"
-    return [name, duration(times["ours"]), f"{duration(times[peer_name])} ({peer_name})", ratio, share]
+    return [
+        name,
+        duration(times["ours"]),
+        f"{duration(times[peer_name])} ({peer_name})",
+        ratio,
+        share,
+    ]
 
 
 def rows():
     rng = np.random.default_rng(0)
-    for shape in (1, 28, 28), (10_000, 28, 28), (2000, 32, 32, 3), (200, 96, 96, 3), (8, 60, 80, 100):
+    for shape in (
+        (1, 28, 28),
+        (10_000, 28, 28),
+        (2000, 32, 32, 3),
+        (200, 96, 96, 3),
+        (8, 60, 80, 100),
+    ):
         for dtype in "float32", "float64":
             X, metric = rng.random(shape, dtype), TensorMetric(shape[1:])
             name = f"`apply`, {shape[0]} x {'x'.join(map(str, shape[1:]))}, {dtype}"

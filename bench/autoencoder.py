@@ -44,14 +44,18 @@ def training_flop(recipe: network_peers.Recipe, n_rows: int) -> float:
     """Of the dense products: three per layer and step, less the first layer's error terms."""
     sizes = [a * b for a, b in pairwise(recipe.widths)]
     sizes += sizes[::-1]
-    per_row = sum(3 * sum(sizes[i] for i in layers) - sizes[layers[0]] for _, layers in recipe.stages())
+    per_row = sum(
+        3 * sum(sizes[i] for i in layers) - sizes[layers[0]] for _, layers in recipe.stages()
+    )
     return 2 * per_row * n_rows * recipe.n_epochs
 
 
 def fit_rows():
     for name, X, held_out, shapes, n_epochs in jobs():
         ours = {
-            precision: TensorAutoencoder(shapes, n_epochs=n_epochs, precision=precision, random_state=0)
+            precision: TensorAutoencoder(
+                shapes, n_epochs=n_epochs, precision=precision, random_state=0
+            )
             for precision in ("auto", "float32")
         }
         recipe = network_peers.Recipe.of(ours["auto"].fit(X))
@@ -59,7 +63,9 @@ def fit_rows():
         times, models = race({key: partial(m.fit, X) for key, m in (ours | peers).items()})
         for precision in ours:
             peer = fastest(times, [p for p in peers if precision == "auto" or "float32" in p])
-            errors = [models[key].reconstruction_error(held_out).mean() for key in (precision, peer)]
+            errors = [
+                models[key].reconstruction_error(held_out).mean() for key in (precision, peer)
+            ]
             rate = training_flop(recipe, X.shape[0]) / times[precision]
             yield [
                 name,

@@ -62,7 +62,9 @@ class Recipe:
     def batches(self, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Each step's rows and share of the full rate. A short last batch is dropped."""
         rng, n_batches = np.random.default_rng(0), n_rows // self.batch_size
-        orders = [rng.permutation(n_rows)[: n_batches * self.batch_size] for _ in range(self.n_epochs)]
+        orders = [
+            rng.permutation(n_rows)[: n_batches * self.batch_size] for _ in range(self.n_epochs)
+        ]
         n_steps = n_batches * self.n_epochs
         shares = adam_rates(np.arange(n_steps), n_steps, max(1, int(COOLING_SHARE * n_steps)))
         return np.reshape(orders, (n_steps, -1)), np.float32(shares)
@@ -89,7 +91,9 @@ def band_matrices(recipe: Recipe) -> dict[int, np.ndarray]:
     """A mode just before a short channel mode absorbs it, to make one wide product."""
     bands, before_channels = dict(recipe.bands), len(recipe.shape) - 2
     if before_channels in bands and recipe.shape[-1] <= 4:
-        bands[before_channels] = np.kron(bands[before_channels], np.eye(recipe.shape[-1], dtype="f"))
+        bands[before_channels] = np.kron(
+            bands[before_channels], np.eye(recipe.shape[-1], dtype="f")
+        )
     return bands
 
 
@@ -154,7 +158,9 @@ class TorchPeer:
         torch.manual_seed(0)
         ups = [torch.empty(a, b).uniform_(-limit, limit) for a, b, limit in recipe.spreads()]
         matrices = ups + [W.T.contiguous() for W in reversed(ups)]
-        layers = [(W.requires_grad_(), torch.zeros(W.shape[1], requires_grad=True)) for W in matrices]
+        layers = [
+            (W.requires_grad_(), torch.zeros(W.shape[1], requires_grad=True)) for W in matrices
+        ]
         for n_frozen, chosen in recipe.stages():
             with torch.no_grad():
                 inputs = through(layers[:n_frozen], table, torch.relu, ends_linear=False)
@@ -192,7 +198,11 @@ class JaxPeer:
             v = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, v, g)
             size = share * jnp.sqrt(1 - 0.999**t) / (1 - 0.9**t)
             layers = jax.tree.map(
-                lambda p, m, v, rate: p - size * rate * m * jax.lax.rsqrt(v + 1e-16), layers, m, v, rates
+                lambda p, m, v, rate: p - size * rate * m * jax.lax.rsqrt(v + 1e-16),
+                layers,
+                m,
+                v,
+                rates,
             )
             return (layers, m, v), None
 

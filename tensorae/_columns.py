@@ -31,7 +31,7 @@ def column_statistics(rows: Rows, weights: Array | None, n_threads: int) -> Colu
     statistics, origin = np.zeros((5, stride)), np.zeros(stride)
     statistics[0], statistics[1] = np.inf, -np.inf
     if not rows.is_sparse:  # sums about a real sample keep their digits far from zero
-        origin[:n] = rows.copy_of(weights.argmax(keepdims=True))[0]
+        origin[:n] = rows.copy_of(np.array([weights.argmax()]))[0]
     for span, block in rows.blocks(2**18 if rows.is_sparse else 2**26 // n):
         table = kernels.Table(block)
         kernels.add_column_statistics(table, weights[span], origin, statistics, n_threads)

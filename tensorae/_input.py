@@ -211,7 +211,9 @@ def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
 
 def refuse_non_finite(rows: Rows, name: str = "X") -> None:
     """Raise the error that names the first NaN or infinity, if there is one."""
-    for span, block in rows.blocks(BLOCK_ELEMENTS // rows.n_columns if not rows.is_sparse else 2**16):
+    for span, block in rows.blocks(
+        BLOCK_ELEMENTS // rows.n_columns if not rows.is_sparse else 2**16
+    ):
         values = block.data if sp.issparse(block) else block
         bad = np.flatnonzero(~np.isfinite(values))
         if len(bad):

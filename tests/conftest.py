@@ -16,18 +16,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
-def forget_variant():
-    _core.variant.cache_clear()
-    _core.kernels.cache_clear()
-
-
 @pytest.fixture(params=_core.available_variants())
 def variant(request, monkeypatch):
     """Runs a test once under each kernel variant that this machine can run."""
     monkeypatch.setenv("TENSORAE_KERNELS", request.param)
-    forget_variant()
+    _core.variant.cache_clear()
     yield request.param
-    forget_variant()
+    _core.variant.cache_clear()
 
 
 @pytest.fixture

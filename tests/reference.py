@@ -6,7 +6,12 @@ import math
 import numpy as np
 from scipy.special import expit, log_softmax
 
-FUNCTIONS = {"sigmoid": expit, "tanh": np.tanh, "relu": lambda z: z * (z > 0), "linear": lambda z: z}
+FUNCTIONS = {
+    "sigmoid": expit,
+    "tanh": np.tanh,
+    "relu": lambda z: z * (z > 0),
+    "linear": lambda z: z,
+}
 SLOPES = {
     "sigmoid": lambda z: expit(z) * expit(-z),
     "tanh": lambda z: np.cosh(z) ** -2.0,
@@ -29,7 +34,9 @@ def places(shape):
 
 def vector_place(index, shape):
     """Definition 1, with indices counted from 1."""
-    return index[-1] + sum((index[i] - 1) * math.prod(shape[i + 1 :]) for i in range(len(shape) - 1))
+    return index[-1] + sum(
+        (index[i] - 1) * math.prod(shape[i + 1 :]) for i in range(len(shape) - 1)
+    )
 
 
 def vector_place_first_fastest(index, shape):
@@ -110,7 +117,9 @@ def objective(x, layers, *, loss, G, labels, weights, smoothing, penalties):
         target = (1 - smoothing) * np.eye(y.shape[1])[labels] + smoothing / y.shape[1]
         total = -weights @ (target * log_softmax(y, axis=1)).sum(axis=1)
 
-    for z, (matrix, _, f), (sparsity, rho, contraction) in zip(sums, layers, penalties, strict=True):
+    for z, (matrix, _, f), (sparsity, rho, contraction) in zip(
+        sums, layers, penalties, strict=True
+    ):
         mean = weights @ np.abs(FUNCTIONS[f](z))
         if rho:
             mean = rho * np.log(rho / mean) + (1 - rho) * np.log((1 - rho) / (1 - mean))

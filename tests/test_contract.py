@@ -111,7 +111,9 @@ def test_untidy_sparse_input_is_summed_and_left_alone(model, rng):
 
 
 @pytest.mark.parametrize("kind", [sp.csr_array, sp.csc_array])
-@pytest.mark.parametrize(("part", "value"), [("indices", -1), ("indices", 2**30), ("indptr", 10**6)])
+@pytest.mark.parametrize(
+    ("part", "value"), [("indices", -1), ("indices", 2**30), ("indptr", 10**6)]
+)
 def test_corrupt_sparse_input_is_refused(model, X, kind, part, value):
     table = kind(X.reshape(300, -1))
     fit(model, table)
@@ -128,7 +130,11 @@ def test_bad_values_are_refused_and_change_nothing(model, X, storage, value, wor
     want = fit(model, storage(table)).transform(storage(table))
     bad = table.copy()
     bad[299, 71] = value
-    calls = [model.transform, lambda X: fit(model, X), getattr(model, "partial_fit", model.transform)]
+    calls = [
+        model.transform,
+        lambda X: fit(model, X),
+        getattr(model, "partial_fit", model.transform),
+    ]
     for call in calls:
         with pytest.raises(ValueError, match=f"{word}, first in sample 299"):
             call(storage(bad))

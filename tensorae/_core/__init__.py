@@ -6,17 +6,19 @@ import os
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from .cpu import has_openmp, openmp_thread_limit, supported_variants
 
 if TYPE_CHECKING:
     from .interface import Kernels
 
+FloatType: TypeAlias = np.dtype | type[np.floating]
+
 __all__ = [
+    "FloatType",
     "available_variants",
     "has_fast_int16",
     "has_openmp",
@@ -52,10 +54,13 @@ def has_fast_int16() -> bool:
     return variant() in ("avx2", "avx512vnni", "avx512bf16")
 
 
-@cache
-def kernels(dtype: DTypeLike) -> Kernels:
+def kernels(dtype: FloatType) -> Kernels:
     """The kernels that compute in float32 or in float64."""
-    name = variant()
-    if np.dtype(dtype) == np.float64 and name.startswith("avx512"):
+    return _load(variant(), np.dtype(dtype).itemsize * 8)
+
+
+@cache
+def _load(name: str, bits: int) -> Kernels:
+    if bits == 64 and name.startswith("avx512"):
         name = "avx512"  # the later variants only add 16-bit instructions
-    return import_module(f"{__name__}.{name}_{np.dtype(dtype).name}")  # type: ignore[return-value]
+    return import_module(f"{__name__}.{name}_float{bits}")

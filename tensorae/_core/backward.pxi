@@ -2,7 +2,7 @@
 
 cdef struct Regularisers:
     real masking, gaussian  # noise on the input: the share zeroed; the standard deviation added
-    real sparsity           # weight of sum |a|, or of the Kullback-Leibler term if there is a target
+    real sparsity           # weight of sum |a|, or of the Kullback-Leibler term given a target
     real sparsity_target    # 0 for none
     real contraction        # weight of eq. 26
 
@@ -68,7 +68,8 @@ cdef void backward(const Team* team, Learner* learner, Py_ssize_t first,
                    Py_ssize_t last) noexcept nogil:
     """Eq. 16: the error terms of the layer below, from this one's."""
     cdef const LayerData* layer = learner.layer
-    cdef Product p = new_product(first, last, layer.n_inputs, layer.format, finish_backward, learner)
+    cdef Product p = new_product(
+        first, last, layer.n_inputs, layer.format, finish_backward, learner)
     add_term(&p, Operand(learner.delta, layer.output_stride, False), weights_by_input(layer),
              layer.n_outputs)
     multiply(team, &p, 1)
@@ -118,7 +119,8 @@ cdef void penalise_units(void* job, Py_ssize_t first, Py_ssize_t last,
                                        + (1 - target) * vector_log((1 - target) / (1 - mean)))
             pull = (1 - target) / (1 - mean) - target / mean
         store(pulls + j, pull * splat(s.sparsity))
-        store(penalties + j, a * splat(s.sparsity) + load(learner.decay + j) * load(lengths + j) / 2)
+        store(penalties + j,
+              a * splat(s.sparsity) + load(learner.decay + j) * load(lengths + j) / 2)
 
     for row in range(learner.n_rows):
         w = splat(learner.row_weights[row])

@@ -72,16 +72,23 @@ class Trainer(Network):
 
 class Kernels(Protocol):
     INPUT_LIMIT: float
+
+    def padded(self, width: int) -> int: ...
+    def fill_uniform(
+        self,
+        weights: _Array,
+        n_columns: int,
+        limit: float,
+        key: int,
+        mirrored: bool,
+        n_threads: int,
+    ) -> None: ...
+    def add_column_statistics(
+        self, table: Table, weights: _Array, origin: _Array, statistics: _Array, n_threads: int
+    ) -> None: ...
+
     Table: type[Table]
     Metric: type[Metric]
     Layer: type[Layer]
     Network: type[Network]
     Trainer: type[Trainer]
-
-    def padded(self, width: int) -> int: ...
-    def fill_uniform(
-        self, weights: _Array, n_columns: int, limit: float, key: int, mirrored: bool, n_threads: int
-    ) -> None: ...
-    def add_column_statistics(
-        self, table: Table, weights: _Array, origin: _Array, statistics: _Array, n_threads: int
-    ) -> None: ...

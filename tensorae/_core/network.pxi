@@ -65,7 +65,7 @@ cdef class Network:
                 (layer - 1).output if i else self.arena.reals(capacity * layer.input_stride))
             layer.input = layer.clean_input
             layer.output = self.arena.reals(capacity * layer.output_stride)
-            net.row_cost += layer.n_inputs * <double>layer.n_outputs + layer.n_outputs * ELEMENT_COST
+            net.row_cost += <double>(layer.n_inputs + ELEMENT_COST) * layer.n_outputs
         net.batch.scaling = scaling_in(scaling, net.layers[0].n_inputs)
         self.multiplies_sparse = multiplies_sparse and not net.layers[0].transposed
 
@@ -116,7 +116,8 @@ cdef class Network:
                 net.batch.first_row = part_start(n_rows, 1, n_batches, i)
                 start_batch(net, part_start(n_rows, 1, n_batches, i + 1) - net.batch.first_row)
                 if net.batch.n_rows >= 2 * TILE_ROWS * net.team.size:
-                    run_ranges(&net.team, apply_alone, &output, 0, net.batch.n_rows, 1, net.row_cost)
+                    run_ranges(
+                        &net.team, apply_alone, &output, 0, net.batch.n_rows, 1, net.row_cost)
                 else:
                     apply_layers(&net.team, &output, 0, net.batch.n_rows)
         return not net.batch.has_bad_value

@@ -9,9 +9,9 @@
 # 1.4e-4 of a line's root mean square, a tenth of bfloat16's.
 
 cdef struct Operand:
-    const real* data     # rows are padded; the padding may hold anything
+    const real* data  # rows are padded; the padding may hold anything
     Py_ssize_t stride
-    bint across          # element (line, k) is data[k * stride + line], else data[line * stride + k]
+    bint across       # element (line, k) is data[k * stride + line], else data[line * stride + k]
 
 cdef struct Block:
     Operand source       # its data points at the block's first element

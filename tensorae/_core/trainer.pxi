@@ -135,7 +135,8 @@ cdef class Trainer(Network):
         if weights.shape[0] != n or (labelled and (labels is None or labels.shape[0] != n)):
             raise ValueError("each row needs its weight and its label")
         for i in range(n):
-            if not 0 <= chosen[i] < table.rows.n_rows or (labelled and not 0 <= labels[i] < n_classes):
+            if (not 0 <= chosen[i] < table.rows.n_rows
+                    or (labelled and not 0 <= labels[i] < n_classes)):
                 raise ValueError("a row number or a label is out of range")
         for i in range(edges.shape[0] - 1):
             if not 0 <= edges[i] < edges[i + 1] <= min(n, edges[i] + self.data.capacity):
@@ -160,7 +161,8 @@ cdef void start_step(TrainerData* t, Py_ssize_t n_rows, uint64_t key, bint noisy
         learner = t.learners + i
         learner.noisy = noisy and learner.noisy_input != NULL
         learner.layer.input = learner.noisy_input if learner.noisy else learner.layer.clean_input
-        learner.noise_key, learner.row_weights, learner.n_rows = subkey(key, i), t.row_weights, n_rows
+        learner.noise_key = subkey(key, i)
+        learner.row_weights, learner.n_rows = t.row_weights, n_rows
 
 
 cdef void score_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* scratch) noexcept nogil:
@@ -262,7 +264,8 @@ cdef void add_weight_gradient(TrainerData* t, Product* p, const Learner* learner
 cdef Product* plan_update(TrainerData* t, Py_ssize_t number, const Learner* learner,
                           Parameters parameters, double rate, double step) noexcept nogil:
     cdef Product* p = t.products + number
-    t.updates[number] = Update(parameters, 0, NULL, adam_step_size(rate * learner.rate_factor, step))
+    t.updates[number] = Update(
+        parameters, 0, NULL, adam_step_size(rate * learner.rate_factor, step))
     p[0] = new_product(0, parameters.n_rows, parameters.n_columns, learner.layer.format,
                        adam_step if t.action == ADAM else add_gradient, t.updates + number)
     if parameters.n_rows * parameters.row_stride > CACHED_PARAMETERS:

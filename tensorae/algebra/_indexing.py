@@ -23,7 +23,7 @@ ShapeLike: TypeAlias = int | Sequence[int]
 def as_shape(shape: ShapeLike, name: str = "shape") -> Shape:
     """A tuple of one or more positive ints."""
     lengths: tuple[Any, ...] = tuple(shape) if np.iterable(shape) else (shape,)
-    if not lengths or not all(isinstance(n, Integral) and n > 0 for n in lengths):
+    if not lengths or not all(isinstance(n, Integral) and int(n) > 0 for n in lengths):
         raise ValueError(f"{name} must be a positive int or a tuple of them; got {shape!r}.")
     return tuple(map(int, lengths))
 

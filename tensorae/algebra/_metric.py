@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 from scipy.linalg import cholesky_banded
 
 from .. import _core
@@ -57,7 +57,7 @@ class TensorMetric:
                 f"sigma must be one number, or one for each mode of shape {self.shape}, each 0 or "
                 f"between 1e-6 and 1e9; got {sigma!r}."
             )
-        self.sigmas = tuple(float(s) for s in sigmas)  # type: ignore[arg-type]
+        self.sigmas = tuple(float(s) for s in sigmas)
         coupled = [s for s in self.sigmas if s]
         squared_mean = math.prod(s ** (2 / len(coupled)) for s in coupled)
         self.constant = 1 / (2 * math.pi * squared_mean) if coupled else 1.0
@@ -139,7 +139,7 @@ class TensorMetric:
         )
         return sp.csr_array(self.constant * reduce(lambda a, b: sp.kron(a, b, "coo"), bands))
 
-    def _taps(self, dtype: DTypeLike) -> list[Array]:
+    def _taps(self, dtype: _core.FloatType) -> list[Array]:
         """For each mode, the coupling at 0, 1, 2, ... steps, down to the rounding of that type."""
         reach = math.sqrt(-2 * math.log(np.finfo(np.dtype(dtype)).eps / 2))
         return [
@@ -147,7 +147,7 @@ class TensorMetric:
             for n, s in zip(self.shape, self.sigmas, strict=True)
         ]
 
-    def _kernel(self, dtype: DTypeLike) -> Metric:
+    def _kernel(self, dtype: _core.FloatType) -> Metric:
         return _core.kernels(dtype).Metric(self.shape, self._taps(dtype), self.constant)
 
     def _apply(self, kernel: Metric, rows: Rows, out: Array) -> None:
@@ -161,7 +161,7 @@ class TensorMetric:
         step = max(thread_count(self.n_threads), _CACHED_ELEMENTS // self.size)
         return (slice(start, start + step) for start in range(0, n_samples, step))
 
-    def _embed(self, X: Array, centre: Array | float, dtype: DTypeLike) -> Array:
+    def _embed(self, X: Array, centre: Array | float, dtype: _core.FloatType) -> Array:
         """U (x - centre), where G = U'U and U is a Kronecker product of banded triangles."""
         factors = [
             _cholesky_slices(taps, n, dtype) if len(taps) > 1 else []
@@ -192,7 +192,7 @@ def _roots(squares: Array) -> Array:
     return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
 
 
-def _cholesky_slices(taps: Array, length: int, dtype: DTypeLike) -> list[Array]:
+def _cholesky_slices(taps: Array, length: int, dtype: _core.FloatType) -> list[Array]:
     """The upper Cholesky factor of one mode's band, as dense slices along its diagonal."""
     band = np.repeat(taps[:, None], length, axis=1)
     # A wide Gaussian is singular to working precision: lift it by the factorisation's own rounding.
@@ -227,7 +227,10 @@ def _euclidean_distances(A: Array, B: Array) -> Array:
     step = max(1, _CACHED_ELEMENTS // max(1, len(B)))
     pairs = max(1, _CACHED_ELEMENTS // A.shape[1])
     for start in range(0, len(A), step):
-        squares, lengths = out[start : start + step], a_squares[start : start + step, None] + b_squares
+        squares, lengths = (
+            out[start : start + step],
+            a_squares[start : start + step, None] + b_squares,
+        )
         squares *= -2
         squares += lengths
         i, j = np.divmod(np.flatnonzero(squares < 1e-7 * lengths), max(1, len(B)))

@@ -18,7 +18,15 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from .. import _core
 from .._columns import column_statistics
 from .._estimator import Seed, all_or_nothing, draw_seed, require_fitted
-from .._input import Array, Samples, Shape, as_rows, read_samples, read_training_samples, read_weights
+from .._input import (
+    Array,
+    Samples,
+    Shape,
+    as_rows,
+    read_samples,
+    read_training_samples,
+    read_weights,
+)
 from .._runtime import require_memory, thread_count
 from ..algebra import TensorMetric
 from ..algebra._indexing import ShapeLike, as_shape
@@ -161,6 +169,8 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         "precision": [StrOptions({"auto", "float32", "float64", "int16", "bfloat16"})],
     }
     sample_shape_: Shape
+    _stack: Stack
+    _n_online_steps: int
 
     def __init__(
         self,
@@ -237,9 +247,10 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     def partial_fit(
         self, X: Samples, y: object = None, sample_weight: ArrayLike | None = None
     ) -> TensorAutoencoder:
-        """One pass over X through the whole unrolled stack, at a steady rate.
+        """One pass over X through the whole unrolled stack.
 
-        A first call learns the scaling from its X, so that should be a fair sample.
+        A first call learns the scaling from its X, so that should be a fair sample. Adam's rate
+        falls slowly to a tenth of its peak, and after `fit` it starts there.
         """
         with all_or_nothing(self):
             is_new = not hasattr(self, "sample_shape_")
@@ -253,7 +264,8 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             trainer = solver.trainer(
                 self._stack, self._objective(), examples, self._seed, self._n_online_steps
             )
-            loss = solver.one_epoch(trainer)
+            is_settled = any(stage.losses for stage in self.history_ if stage.name != "partial_fit")
+            loss = solver.one_epoch(trainer, is_settled)
             self._n_online_steps = trainer.n_steps
             if not self.history_ or self.history_[-1].name != "partial_fit":
                 self.history_.append(History("partial_fit"))
@@ -272,7 +284,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     def _train_stage(self, examples: Examples, level: int | None = None) -> None:
         name = "fine-tuning" if level is None else f"layer {level + 1}"
         seed = self._seed + 2 * (len(self.history_) + 1)
-        objective = self._objective(level)
+        objective, self._n_online_steps = self._objective(level), 0
         self.history_.append(self._solver().solve(name, self._stack, objective, examples, seed))
 
     def _start(self, examples: Examples) -> None:
@@ -295,8 +307,10 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             is_table = len(rows.sample_shape) == 1 and not any(self.metric_.sigmas)
             kind = "feature" if is_table else "shared"
         is_bounded = output_activation == "sigmoid"
-        if kind is None and is_bounded and (
-            statistics.lowest.min() < 0 or statistics.highest.max() > 1
+        if (
+            kind is None
+            and is_bounded
+            and (statistics.lowest.min() < 0 or statistics.highest.max() > 1)
         ):
             raise ValueError("A sigmoid output needs X within [0, 1]. Use scaling='auto'.")
         scaling = learn_scaling(statistics, kind, to_unit_range=is_bounded)
@@ -358,7 +372,9 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
                 "hidden_shapes, activation and tied_weights cannot change once a model is fitted. "
                 "Call fit to start again."
             )
-        statistics = column_statistics(examples.rows, examples.weights, thread_count(self.n_threads))
+        statistics = column_statistics(
+            examples.rows, examples.weights, thread_count(self.n_threads)
+        )
         if self._stack.scaling.largest_scaled(statistics) >= _core.kernels(top.dtype).INPUT_LIMIT:
             raise unusable_input(examples.rows)
 
@@ -368,7 +384,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             itemsize * (4 * n_weights + 5 * batch_size * sum(widths)),
             f"Training {n_weights:,} weights, from shape {self.sample_shape_} to "
             f"{self.hidden_shapes_},",
-            "Use smaller hidden_shapes, tied_weights=True, a smaller batch_size or smaller samples.",
+            "Use smaller hidden_shapes, tied_weights=True, or a smaller batch_size.",
         )
 
     def _solver(self) -> Solver:

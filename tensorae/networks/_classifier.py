@@ -62,10 +62,9 @@ class TensorClassifier(
     n_epochs : "auto" or int
         Passes of fine-tuning.
     learning_rate : "auto" or float
-    noise : "auto" or float
-        The share of each sample that is masked in fine-tuning. "auto" is lower for few columns.
-    dropout : float
-        The share of the hidden units that is masked in fine-tuning.
+    noise, dropout : "auto" or float
+        The shares of each sample, and of the hidden units, that are masked in fine-tuning. "auto"
+        goes up to 0.5 as the samples get larger and fewer.
     label_smoothing : float
         The share of each label that is spread over all classes.
     weight_decay : float
@@ -87,7 +86,7 @@ class TensorClassifier(
         **COMMON_CONSTRAINTS,
         "encoder": [TensorAutoencoder, FrozenEstimator, None],
         "noise": [AUTO, SHARE],
-        "dropout": [SHARE],
+        "dropout": [AUTO, SHARE],
         "label_smoothing": [SHARE],
     }
     sample_shape_: Shape
@@ -99,8 +98,8 @@ class TensorClassifier(
         n_epochs: int | str = "auto",
         learning_rate: float | str = "auto",
         noise: float | str = "auto",
-        dropout: float = 0.2,
-        label_smoothing: float = 0.0,
+        dropout: float | str = "auto",
+        label_smoothing: float = 0.05,
         weight_decay: float = 0.0,
         random_state: Seed = None,
         n_threads: int | None = None,
@@ -149,7 +148,9 @@ class TensorClassifier(
         return labels
 
     def _given_encoder(self) -> TensorAutoencoder:
-        encoder = self.encoder.estimator if isinstance(self.encoder, FrozenEstimator) else self.encoder
+        encoder = (
+            self.encoder.estimator if isinstance(self.encoder, FrozenEstimator) else self.encoder
+        )
         if encoder is not None and not isinstance(encoder, TensorAutoencoder):
             raise ValueError(f"encoder must be a TensorAutoencoder; got {encoder!r}.")
         return TensorAutoencoder() if encoder is None else encoder
@@ -210,16 +211,16 @@ class TensorClassifier(
             layer.bias.set_planes(1)
         n_codes, dtype = layers[-1].n_outputs, layers[-1].dtype
         layers.append(
-            DenseLayer(Parameters(n_codes, n_classes, dtype), Parameters(1, n_classes, dtype), "linear")
+            DenseLayer(
+                Parameters(n_codes, n_classes, dtype), Parameters(1, n_classes, dtype), "linear"
+            )
         )
         self._stack = Stack(layers, encoder._stack.scaling, encoder.precision)
 
-        noise = self.noise
-        if isinstance(noise, str):
-            noise = 0.3 * min(1, examples.rows.n_columns / 256)
+        noise, dropout = self._masked_shares(examples)
         objective = Objective(
             layers,
-            [Regularisers(masking=noise)] + [Regularisers(masking=self.dropout)] * (len(layers) - 1),
+            [Regularisers(masking=noise)] + [Regularisers(masking=dropout)] * (len(layers) - 1),
             "softmax",
             TensorMetric(n_classes, 0),
             smoothing=self.label_smoothing,
@@ -237,6 +238,17 @@ class TensorClassifier(
             threshold=0.0,
         )
         self.loss_curve_ = solver.solve("classifier", self._stack, objective, examples, seed).losses
+
+    def _masked_shares(self, examples: Examples) -> tuple[float, float]:
+        n_columns = examples.rows.n_columns
+        dropout = min(0.5, 1.25 * math.sqrt(n_columns / len(examples.counted())))
+        # Masking needs other elements that tell the same story. Few columns do not, and those of a
+        # table do so less than neighbouring pixels.
+        noise = dropout * min(1, n_columns / 128) / (2 if len(self.sample_shape_) == 1 else 1)
+        return (
+            noise if isinstance(self.noise, str) else self.noise,
+            dropout if isinstance(self.dropout, str) else self.dropout,
+        )
 
     def _thread_count(self) -> int:
         return thread_count(self.encoder_.n_threads if self.n_threads is None else self.n_threads)

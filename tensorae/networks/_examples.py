@@ -25,7 +25,7 @@ class Examples:
         return np.arange(self.rows.n_rows) if self.weights is None else np.flatnonzero(self.weights)
 
     def split(self, fraction: float, seed: int) -> tuple[Indices, Indices]:
-        """Training and validation rows. The latter are none where they would be too few to judge."""
+        """Training and validation rows. The latter are none if too few to judge by."""
         counted = self.counted()
         n_held = min(int(fraction * len(counted)), _MOST_VALIDATION_ROWS)
         if n_held < _FEWEST_VALIDATION_ROWS:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from itertools import pairwise
 
-import numpy as np
-from numpy.typing import DTypeLike
 from scipy.special import logit
 
 from .. import _core
@@ -24,7 +22,7 @@ def unrolled_layers(
     output_activation: str,
     *,
     tied: bool,
-    dtype: DTypeLike,
+    dtype: _core.FloatType,
     n_planes: int,
     seed: int,
     n_threads: int,

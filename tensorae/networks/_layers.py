@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from .. import _core
 from .._input import Array, Rows, refuse_non_finite
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 WORK_PER_CALL = 4 * 10**9
 
 
-def _aligned_zeros(shape: tuple[int, int, int], dtype: DTypeLike) -> Array:
+def _aligned_zeros(shape: tuple[int, int, int], dtype: _core.FloatType) -> Array:
     """Zeros that start on a cache line."""
     size, itemsize = shape[0] * shape[1] * shape[2], np.dtype(dtype).itemsize
     buffer = np.zeros(size + 64 // itemsize, dtype)
@@ -33,7 +32,9 @@ class Parameters:
     Plane 0 holds the values; a solver keeps its state in further planes while it runs.
     """
 
-    def __init__(self, n_rows: int, n_columns: int, dtype: DTypeLike, n_planes: int = 1) -> None:
+    def __init__(
+        self, n_rows: int, n_columns: int, dtype: _core.FloatType, n_planes: int = 1
+    ) -> None:
         self.n_columns = n_columns
         stride = _core.kernels(dtype).padded(n_columns)
         self.array = _aligned_zeros((n_rows, n_planes, stride), dtype)
@@ -115,7 +116,7 @@ def unusable_input(rows: Rows, name: str = "X") -> ValueError:
 
 
 class Stack:
-    """A model's layers with the scaling of its input. Any number of threads may apply it at once."""
+    """A model's layers with the scaling of its input. Several threads may apply it at once."""
 
     def __init__(self, layers: list[DenseLayer], scaling: Scaling, precision: str) -> None:
         self.layers, self.scaling, self.precision = layers, scaling, precision

@@ -32,9 +32,7 @@ class Scaling:
         return float((farthest * factor).max())
 
 
-def learn_scaling(
-    statistics: ColumnStatistics, kind: str | None, to_unit_range: bool
-) -> Scaling:
+def learn_scaling(statistics: ColumnStatistics, kind: str | None, to_unit_range: bool) -> Scaling:
     """Scale each element by its own range ("feature"), all alike ("shared"), or not at all (None).
 
     The result lies in [0, 1] if ``to_unit_range``; otherwise its elements have a mean variance of
@@ -46,7 +44,10 @@ def learn_scaling(
     offset, factor = np.zeros_like(lowest), np.ones_like(lowest)
     if kind is not None:
         if kind == "shared":
-            lowest, highest = np.full_like(lowest, lowest.min()), np.full_like(lowest, highest.max())
+            lowest, highest = (
+                np.full_like(lowest, lowest.min()),
+                np.full_like(lowest, highest.max()),
+            )
         if is_sparse:
             lowest, highest = np.minimum(lowest, 0), np.maximum(highest, 0)
         factor = 1 / _usable_ranges(lowest, highest)

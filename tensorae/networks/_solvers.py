@@ -23,7 +23,8 @@ AUTO_STEPS = 2000
 AUTO_EPOCHS = 5, 500
 STEPS_BETWEEN_CHECKS = 50
 GD_AUTO_EPOCHS = 1000
-TUNE = dict(a=0.25, p=0.75, b=0.25, q=0.75, cap=0.01)
+# Where the end is not known, the rate falls as 1 / sqrt(1 + steps / ONLINE_STEPS), to a tenth.
+ONLINE_STEPS = 300
 
 
 @dataclass
@@ -36,7 +37,7 @@ class History:
 
 
 def adam_rates(steps: Array, n_total: int | None, n_cooling: int = 1) -> Array:
-    """The share of the full rate at those steps, counted from 0, out of n_total if that is known."""
+    """The share of the full rate at those steps (from 0), out of n_total if that is known."""
     if n_total is None:
         return np.minimum((steps + 1) / WARM_UP_STEPS, 1)
     warming = (steps + 1) / min(WARM_UP_STEPS, max(1, n_total / 5))
@@ -44,12 +45,16 @@ def adam_rates(steps: Array, n_total: int | None, n_cooling: int = 1) -> Array:
 
 
 def auto_rate(layer: DenseLayer, stack: Stack) -> float:
-    """Adam moves each weight by about the rate, so a unit moves by the rate times its input's L1
-    norm: the wider the input, the lower the rate."""
+    """The wider a layer's input, the lower its rate.
+
+    Adam moves each weight by about the rate, so a unit moves by up to the rate times its input's
+    L1 norm. The constants are those that did best on validation rows of images, sound and tables.
+    """
+    width, size = float(layer.n_inputs), 1.0
     if layer is stack.layers[0]:
-        size = np.sqrt(stack.scaling.mean_square) or 1
-        return float(min(TUNE["cap"], TUNE["a"] / max(1, stack.scaling.l1_norm / size) ** TUNE["p"]) / size)
-    return float(min(TUNE["cap"], TUNE["b"] / layer.n_inputs ** TUNE["q"]))
+        size = float(np.sqrt(stack.scaling.mean_square)) or 1.0
+        width = max(1.0, stack.scaling.l1_norm / size)
+    return min(0.01, 0.3 / width**0.75) / size
 
 
 @dataclass(frozen=True)
@@ -121,14 +126,16 @@ class Solver:
         stack.forget_packed_weights()
         return history
 
-    def one_epoch(self, trainer: Trainer) -> float:
-        """One more pass, for training whose end is not known."""
+    def one_epoch(self, trainer: Trainer, is_settled: bool) -> float:
+        """One more pass, for training whose end is not known. A settled model has cooled down."""
         rows = trainer.examples.counted()
         try:
             if self.name == "gd":
-                return self._checked(list(self._descend(trainer, rows, 1))[0])
+                (loss,) = self._descend(trainer, rows, 1)
+                return self._checked(loss)
             steps = trainer.n_steps + np.arange(trainer.count_batches(rows))
-            return self._checked(trainer.adam_epoch(rows, adam_rates(steps, None)))
+            decay = np.maximum(0 if is_settled else (1 + steps / ONLINE_STEPS) ** -0.5, 0.1)
+            return self._checked(trainer.adam_epoch(rows, adam_rates(steps, None) * decay))
         finally:
             trainer.stack.forget_packed_weights()
 
@@ -178,7 +185,8 @@ class Solver:
         scaling = trainer.stack.scaling
         widest = max(layer.n_inputs for layer in trainer.objective.layers)
         rate = 0.1 / (widest * max(1, scaling.mean_square)) if adapts else float(self.learning_rate)
-        accepted, before = np.inf, []
+        accepted = np.inf
+        before: list[Array] = []
         for epoch in range(n_epochs):
             loss = trainer.find_gradient(rows)
             if adapts and before and not loss <= 1.02 * accepted:  # noise may raise it a little

@@ -132,7 +132,7 @@ class Trainer:
         """The weighted mean loss over the rows; NaN if it was not finite."""
         rows, weights, labels = self.examples.rows, self.examples.weights, self.examples.labels
         n_batches = self.count_batches(order)
-        # Batches of equal size: a last batch of a few rows would be a full step on a noisy gradient.
+        # Batches of equal size: a short last one would take a full step on a noisy gradient.
         edges = np.arange(n_batches + 1) * len(order) // n_batches
         shares = np.ones(len(order)) if weights is None else weights[order]
         # A step follows its own batch's mean loss; otherwise batches add up to the mean.

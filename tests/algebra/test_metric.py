@@ -61,7 +61,7 @@ def test_long_modes_stay_banded(shape, rng):
     X, metric = rng.normal(size=(3, *shape)), TensorMetric(shape, 2.0)
     want = X / (8 * np.pi)
     for axis in range(1, X.ndim):
-        want = correlate1d(want, np.exp(-np.arange(-20, 21) ** 2 / 8), axis, mode="constant")
+        want = correlate1d(want, np.exp(-(np.arange(-20, 21) ** 2) / 8), axis, mode="constant")
     assert_close(metric.apply(X), want, 1e-13)
     assert_close((metric.embed(X) ** 2).sum(1), (X * want).reshape(3, -1).sum(1), 1e-11)
 

@@ -105,7 +105,9 @@ def test_units_do_not_matter(scale, offset, loss, rng):
 def test_a_column_in_small_units_is_learned_too(rng):
     X = rng.normal(size=(500, 2)) @ rng.normal(size=(2, 6)) * np.logspace(-4, 6, 6)
     model = net(6).fit(X)
-    assert (((model.inverse_transform(model.transform(X)) - X) ** 2).mean(0) < 0.02 * X.var(0)).all()
+    assert (
+        ((model.inverse_transform(model.transform(X)) - X) ** 2).mean(0) < 0.02 * X.var(0)
+    ).all()
 
 
 @pytest.mark.parametrize("X", [np.zeros((9, 4)), np.full((1, 3, 3), 1e6 / 3), np.eye(2)[:, :1]])
@@ -214,7 +216,7 @@ def test_divergence_is_an_error_and_changes_nothing(digits):
 
 
 def test_a_model_too_large_is_refused():
-    with pytest.raises(MemoryError, match="GB.*smaller hidden_shapes"):
+    with pytest.raises(MemoryError, match=r"GB.*smaller hidden_shapes"):
         net((300, 400, 50)).fit(np.zeros((2, 60, 80, 100), np.uint8))
 
 

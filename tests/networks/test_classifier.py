@@ -44,7 +44,9 @@ def test_every_layer_is_fine_tuned_and_a_fitted_encoder_is_left_alone(digits):
     encoder = TensorAutoencoder([30, (4, 4)], n_epochs=3, random_state=1).fit(X)
     codes = encoder.transform(X)
     assert_close(quick(encoder, n_epochs=0).fit(X, y).transform(X), codes, 0)
-    assert_close(clone(quick(FrozenEstimator(encoder), n_epochs=0)).fit(X, y).transform(X), codes, 0)
+    assert_close(
+        clone(quick(FrozenEstimator(encoder), n_epochs=0)).fit(X, y).transform(X), codes, 0
+    )
     model = quick(encoder).fit(X, y)
     for before, after in zip(encoder._stack.layers[:2], model._stack.layers, strict=False):
         assert not np.allclose(before.matrix, after.matrix)

@@ -44,7 +44,9 @@ def new_trainer(X, level=None, weights=None, labels=None, shapes=((3, 7), 5), **
         head = DenseLayer(Parameters(5, 19, dtype), Parameters(1, 19, dtype), "linear")
         head.matrix[...] = rng.normal(size=(5, 19))
         dropout = [Regularisers(masking=model.noise)] * 3
-        objective = Objective([*encoders, head], dropout, "softmax", TensorMetric(19, 0), smoothing=0.1)
+        objective = Objective(
+            [*encoders, head], dropout, "softmax", TensorMetric(19, 0), smoothing=0.1
+        )
     for layer in objective.frozen + objective.layers:
         layer.bias.values[...] = 0.3 * rng.normal(size=layer.n_outputs)
     examples = Examples(as_rows(X), weights, labels)
@@ -153,7 +155,9 @@ def test_products_of_many_blocks_in_every_precision(n_rows, n_columns, n_codes, 
     X = rng.normal(size=(n_rows, n_columns))
     arguments = {"shapes": [n_codes], "activation": "tanh", "batch_size": 512, "tied_weights": tied}
     exact = new_trainer(X, **arguments)
-    layers = [(layer.matrix, layer.bias.values, layer.activation) for layer in exact.objective.layers]
+    layers = [
+        (layer.matrix, layer.bias.values, layer.activation) for layer in exact.objective.layers
+    ]
     x = (X - X.mean(0)) * exact.stack.scaling.offset_and_factor[1]
     (z, y), _ = reference.forward(x, layers)
     top = (y - x) / n_rows

@@ -1,0 +1,47 @@
+"""What the networks' defaults reach on real data: python bench/accuracy.py [SECTION...]"""
+
+import time
+
+import harness  # first: it prepares the environment
+
+# isort: split
+import datasets
+
+from tensorae import TensorAutoencoder, TensorClassifier
+
+SETS = "cifar10", "stl10_32", "mnist5k", "fsdd", "fashion_mnist"
+
+
+def classifier_rows():
+    for name in SETS:
+        X, y, X_test, y_test = datasets.labelled(name)
+        start, scores = time.perf_counter(), []
+        for seed in range(2):
+            model = TensorClassifier(TensorAutoencoder(), random_state=seed).fit(X, y)
+            scores.append(f"{model.score(X_test, y_test):.3f}")
+        yield [name, len(X), ", ".join(scores), harness.duration((time.perf_counter() - start) / 2)]
+
+
+def reconstruction_rows():
+    for name in "stl10_32", "mnist5k", "fsdd", "avletters":
+        X, _, X_test, _ = datasets.labelled(name)
+        default, euclidean, float32 = (
+            TensorAutoencoder(random_state=0, **change).fit(X).reconstruction_error(X_test).mean()
+            for change in ({}, {"sigma": 0}, {"precision": "float32"})
+        )
+        left = default / X_test.var(axis=0).mean()
+        yield [name, f"{left:.1%}", f"{default / euclidean:.3f}", f"{default / float32:.3f}"]
+
+
+def classifier() -> None:
+    header = ["Set", "Training samples", "Test accuracy, seeds 0 and 1", "One fit"]
+    harness.print_table("classifier", header, classifier_rows())
+
+
+def reconstruction() -> None:
+    header = ["Set", "Test error / variance", "Against sigma=0", "Against float32"]
+    harness.print_table("reconstruction", header, reconstruction_rows())
+
+
+if __name__ == "__main__":
+    harness.main({"classifier": classifier, "reconstruction": reconstruction})

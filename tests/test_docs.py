@@ -1,0 +1,30 @@
+"""Every example runs: the scripts, and the Python blocks of each page in order."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+    if "```python" in page.read_text()
+]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda path: path.name)
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = BLOCK.findall(page.read_text())
+    assert blocks
+    exec(compile("\n".join(blocks), str(page), "exec"), {})
+
+
+def test_the_demo_prints_good_results(capsys):
+    runpy.run_path(str(ROOT / "examples/digits.py"))
+    kept, accuracy = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
+    assert kept > 80
+    assert accuracy > 92
