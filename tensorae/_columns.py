@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,37 +22,52 @@ class ColumnStatistics:
     mean: Array
     variance: Array
     density: Array  # the share of the weight on rows where the column is not zero
+    has_nan: bool
 
 
-def column_statistics(rows: Rows, weights: Array | None, n_threads: int) -> ColumnStatistics:
-    """Raises ValueError on NaN, infinity, or a value beyond LARGEST_VALUE."""
+def column_statistics(
+    rows: Rows, weights: Array | None, n_threads: int, *, allow_nan: bool = False
+) -> ColumnStatistics:
+    """Raises ValueError on NaN, infinity, or a value beyond LARGEST_VALUE.
+
+    With ``allow_nan``, NaN is left out; a column of nothing else has NaN for its mean.
+    """
     kernels = _core.kernels(np.float64)
     n, stride = rows.n_columns, kernels.padded(rows.n_columns)
     weights = np.ones(rows.n_rows) if weights is None else weights / weights.max()
-    statistics, origin = np.zeros((5, stride)), np.zeros(stride)
+    statistics, origin = np.zeros((6, stride)), np.zeros(stride)
     statistics[0], statistics[1] = np.inf, -np.inf
     if not rows.is_sparse:  # sums about a real sample keep their digits far from zero
-        origin[:n] = rows.copy_of(np.array([weights.argmax()]))[0]
-    for span, block in rows.blocks(2**18 if rows.is_sparse else 2**26 // n):
+        sample = rows.copy_of(np.array([weights.argmax()]))[0]
+        origin[:n] = np.where(np.isfinite(sample), sample, 0)
+    for span, block in rows.blocks(rows.n_rows if rows.is_sparse else 2**26 // n):
         table = kernels.Table(block)
         kernels.add_column_statistics(table, weights[span], origin, statistics, n_threads)
 
-    lowest, highest, total, squares, occupied = statistics[:, :n]
+    lowest, highest, total, squares, occupied, missing = statistics[:, :n]
     total_weight = weights.sum()
     if rows.is_sparse:
-        has_zero = occupied < total_weight * (1 - 1e-9)
+        has_zero = occupied + missing < total_weight * (1 - 1e-9)
         lowest = np.where(has_zero, np.minimum(lowest, 0), lowest)
         highest = np.where(has_zero, np.maximum(highest, 0), highest)
-    is_usable = np.isfinite(total).all() and max(-lowest.min(), highest.max()) <= LARGEST_VALUE
-    if not is_usable or not weights.all():  # the kernel skips rows without weight
-        refuse_non_finite(rows)
-    if not is_usable:
+    is_too_large = max(-lowest.min(), highest.max()) > LARGEST_VALUE
+    # The kernel does not look at rows without weight.
+    if is_too_large or (missing.any() and not allow_nan) or not weights.all():
+        refuse_non_finite(rows, allow_nan=allow_nan)
+    if is_too_large:
         raise ValueError(f"X has values beyond {LARGEST_VALUE:.0e} in size. Rescale it first.")
-    shift = total / total_weight
+    known = np.where(lowest <= highest, np.maximum(total_weight - missing, 1e-300), np.nan)
+    shift = total / known
     return ColumnStatistics(
         lowest=lowest,
         highest=highest,
         mean=np.clip(origin[:n] + shift, lowest, highest),
-        variance=np.clip(squares / total_weight - shift**2, 0, (highest - lowest) ** 2),
+        variance=np.clip(squares / known - shift**2, 0, (highest - lowest) ** 2),
         density=occupied / total_weight,
+        has_nan=bool(missing.any()),
     )
+
+
+def unit_factor(size: float) -> float:
+    """The power of two that brings a size to about 1, so that scaling by it rounds nothing."""
+    return math.ldexp(1.0, -max(math.frexp(size)[1], -1000))

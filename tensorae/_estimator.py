@@ -2,16 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from numbers import Integral, Real
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
+from tqdm.auto import tqdm
+
+from ._input import Array
 
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+T = TypeVar("T")
+
+# For scikit-learn's _parameter_constraints.
+AUTO = StrOptions({"auto"})
+COUNT = Interval(Integral, 1, None, closed="left")
+WHOLE = Interval(Integral, 0, None, closed="left")
+NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
+POSITIVE = Interval(Real, 0, None, closed="neither")
+SHARE = Interval(Real, 0, 1, closed="left")
+SEED_AND_THREADS = {
+    "random_state": ["random_state", np.random.Generator],
+    "n_threads": [Integral, None],
+}
+
+
+class Derived:
+    """Objects made from a fitted model for this machine's kernels. Copies start empty."""
+
+    def __init__(self) -> None:
+        self._objects: dict[Hashable, Any] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Derived, ()
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._objects:
+            self._objects[key] = make()
+        return self._objects[key]
+
+
+def progress(losses: Iterable[float], name: str, total: int | None, shown: bool) -> Iterator[float]:
+    """Pass on each epoch's loss, under a progress bar if one is asked for."""
+    if not shown:
+        yield from losses
+        return
+    with tqdm(desc=name, total=total, unit="epoch") as bar:
+        for loss in losses:
+            bar.set_postfix(loss=f"{loss:.4g}", refresh=False)
+            bar.update()
+            yield loss
+
+
+def read_only(view: Array) -> Array:
+    """For a view of fitted state: writing to it would leave the derived objects stale."""
+    view.flags.writeable = False
+    return view
+
+
+def at_most(name: str, asked: int | None, default: int, limit: int, reason: str) -> int:
+    """A default shrinks to the limit; an explicit value beyond it is an error."""
+    if asked is not None and asked > limit:
+        raise ValueError(f"{name}={asked} is too large: {reason}, so it can be at most {limit}.")
+    return min(default, limit) if asked is None else int(asked)
 
 
 @contextmanager

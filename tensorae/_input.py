@@ -209,13 +209,13 @@ def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
     return weights
 
 
-def refuse_non_finite(rows: Rows, name: str = "X") -> None:
+def refuse_non_finite(rows: Rows, name: str = "X", *, allow_nan: bool = False) -> None:
     """Raise the error that names the first NaN or infinity, if there is one."""
     for span, block in rows.blocks(
         BLOCK_ELEMENTS // rows.n_columns if not rows.is_sparse else 2**16
     ):
         values = block.data if sp.issparse(block) else block
-        bad = np.flatnonzero(~np.isfinite(values))
+        bad = np.flatnonzero(np.isinf(values) if allow_nan else ~np.isfinite(values))
         if len(bad):
             if sp.issparse(block):
                 row = np.searchsorted(block.indptr, bad[0], side="right") - 1

@@ -5,6 +5,10 @@ from __future__ import annotations
 import os
 import platform
 import resource
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from numbers import Integral
@@ -25,6 +29,7 @@ _is_forked_child = False
 def _note_fork() -> None:
     global _is_forked_child
     _is_forked_child = True
+    _BlasLimit.lock = threading.Lock()  # another thread of the parent may have held it
 
 
 os.register_at_fork(after_in_child=_note_fork)
@@ -45,6 +50,50 @@ def thread_count(n_threads: int | None) -> int:
         )
     # A forked child that started a team would wait for ever for its parent's OpenMP threads.
     return 1 if _is_forked_child or not _core.has_openmp() else int(n_threads)
+
+
+def short_steps(n_items: int, at_least: int) -> Iterator[slice]:
+    """Cut work into calls of about a tenth of a second, between which Ctrl-C gets through."""
+    start, step = 0, at_least
+    while start < n_items:
+        began = time.perf_counter()
+        yield slice(start, min(start + step, n_items))
+        start += step
+        step = max(at_least, int(step * min(8, 0.1 / (time.perf_counter() - began + 1e-6))))
+        step -= step % at_least
+
+
+class _BlasLimit:
+    """The limit is process-wide, so the first thread to want it sets it and the last lifts it."""
+
+    lock = threading.Lock()
+    n_users = 0
+    limiter: threadpoolctl._ThreadpoolLimiter
+
+
+@cache
+def _blas_pools() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")  # a search of about 1 ms
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Run BLAS and LAPACK on one thread.
+
+    Their pools spin after each call, taking cores from the kernels, and their results change with
+    their thread count.
+    """
+    with _BlasLimit.lock:
+        if not _BlasLimit.n_users:
+            _BlasLimit.limiter = _blas_pools().limit(limits=1)
+        _BlasLimit.n_users += 1
+    try:
+        yield
+    finally:
+        with _BlasLimit.lock:
+            _BlasLimit.n_users -= 1
+            if not _BlasLimit.n_users:
+                _BlasLimit.limiter.restore_original_limits()
 
 
 def _system_field(path: str, name: str = "") -> str | None:

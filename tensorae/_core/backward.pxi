@@ -70,7 +70,7 @@ cdef void backward(const Team* team, Learner* learner, Py_ssize_t first,
     cdef const LayerData* layer = learner.layer
     cdef Product p = new_product(
         first, last, layer.n_inputs, layer.format, finish_backward, learner)
-    add_term(&p, Operand(learner.delta, layer.output_stride, False), weights_by_input(layer),
+    add_term(&p, by_rows(learner.delta, layer.output_stride), weights_by_input(layer),
              layer.n_outputs)
     multiply(team, &p, 1)
 

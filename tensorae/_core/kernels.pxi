@@ -6,8 +6,9 @@
 cimport cython
 from cpython.buffer cimport (
     PyBUF_SIMPLE, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer)
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython.parallel cimport prange, threadid
-from libc.math cimport fabs, log, pow, sqrt
+from libc.math cimport INFINITY, fabs, log, pow, sqrt
 from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
@@ -26,6 +27,15 @@ include "product.pxi"
 include "rows.pxi"
 include "statistics.pxi"
 include "metric.pxi"
+include "groups.pxi"
+
+include "matrices.pxi"
+include "gram.pxi"
+include "operator.pxi"
+
+include "screening.pxi"
+include "search.pxi"
+include "sparse_search.pxi"
 
 include "layer.pxi"
 include "network.pxi"

@@ -64,11 +64,11 @@ cdef class Layer:
 
 
 cdef inline Operand weights_by_output(const LayerData* layer) noexcept nogil:
-    return Operand(layer.weights.data, layer.weights.row_stride, not layer.transposed)
+    return Operand(layer.weights.data, layer.weights.row_stride, not layer.transposed, False)
 
 
 cdef inline Operand weights_by_input(const LayerData* layer) noexcept nogil:
-    return Operand(layer.weights.data, layer.weights.row_stride, layer.transposed)
+    return Operand(layer.weights.data, layer.weights.row_stride, layer.transposed, False)
 
 
 cdef inline void activate_run(Activation f, const real* sums, const real* bias, real* out,
@@ -91,7 +91,7 @@ cdef void forward(const Team* team, LayerData* layer, Py_ssize_t first,
     if layer.sparse_input.starts:
         p.sparse, p.sparse_right = layer.sparse_input, weights_by_output(layer)
     else:
-        add_term(&p, Operand(layer.input, layer.input_stride, False), weights_by_output(layer),
+        add_term(&p, by_rows(layer.input, layer.input_stride), weights_by_output(layer),
                  layer.n_inputs)
         p.terms[0].packed = layer.packed
     multiply(team, &p, 1)

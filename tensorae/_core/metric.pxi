@@ -22,7 +22,6 @@ cdef struct MetricData:
 cdef struct MetricJob:
     const MetricData* metric
     const RowData* rows
-    Scaling scaling
     real* out
     bint not_finite
 
@@ -32,7 +31,6 @@ cdef class Metric:
 
     cdef MetricData data
     cdef Arena arena
-    cdef Scaling unscaled
 
     def __cinit__(self, shape, taps, double constant):
         cdef MetricData* m = &self.data
@@ -56,19 +54,13 @@ cdef class Metric:
 
     def apply(self, Table table not None, real[:, ::1] out, int n_threads):
         """Write G x for each row. Returns whether all results are finite."""
-        cdef Py_ssize_t j, size = self.data.size
+        cdef Py_ssize_t size = self.data.size
         if (table.rows.n_columns != size or out.shape[1] != size
                 or out.shape[0] != table.rows.n_rows):
             raise ValueError("the arrays do not match the metric")
-        cdef double* numbers
-        if not self.unscaled.offset:
-            numbers = <double*>self.arena.take(2 * size, sizeof(double))
-            for j in range(size):
-                numbers[j], numbers[size + j] = 0, 1
-            self.unscaled = Scaling(numbers, numbers + size)
         cdef Arena arena = Arena()
         cdef Team team = new_team(arena, n_threads, metric_scratch(&self.data))
-        cdef MetricJob job = MetricJob(&self.data, &table.rows, self.unscaled, &out[0, 0], False)
+        cdef MetricJob job = MetricJob(&self.data, &table.rows, &out[0, 0], False)
         with nogil:
             run_ranges(&team, apply_to_rows, &job, 0, out.shape[0], 1, metric_cost(&self.data))
         return not job.not_finite
@@ -135,7 +127,7 @@ cdef void apply_to_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* scra
     cdef vec x, check = splat(0), constant = splat(a.metric.constant)
     cdef real* coupled
     for row in range(first, last):
-        read_row(a.rows, row, a.scaling, metric_input(a.metric, scratch))
+        read_row(a.rows, row, uniform_scaling(1), metric_input(a.metric, scratch))
         coupled = couple_modes(a.metric, scratch)
         for j from 0 <= j < size by LANES:
             x = first_lanes(load(coupled + j), size - j) * constant

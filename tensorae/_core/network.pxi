@@ -28,12 +28,6 @@ cdef struct Output:
     Scaling scaling           # undone on the way out, if set
 
 
-cdef Scaling scaling_in(const double[:, ::1] array, Py_ssize_t n_columns) except *:
-    if array.shape[0] != 2 or array.shape[1] != n_columns:
-        raise ValueError("The model is damaged: its scaling does not match its layer sizes.")
-    return Scaling(&array[0, 0], &array[1, 0])
-
-
 cdef class Network:
     """Layers in a chain. Its buffers serve one call at a time."""
 
@@ -97,7 +91,7 @@ cdef class Network:
         cdef NetworkData* net = &self.data
         cdef Py_ssize_t width = net.layers[net.n_layers - 1].n_outputs, n_rows = table.rows.n_rows
         cdef Output output = Output(net, NULL, out.dtype == np.float64, out.ndim == 1,
-                                    Scaling(NULL, NULL))
+                                    uniform_scaling(1))
         if output.as_error:
             fits = output.is_double and width == table.rows.n_columns
         else:
@@ -125,7 +119,7 @@ cdef class Network:
 
 cdef SparseRows new_sparse_rows(Arena arena, Py_ssize_t n_rows, Py_ssize_t n_entries) except *:
     return SparseRows(<Py_ssize_t*>arena.take(n_rows + 2, sizeof(Py_ssize_t)),
-                      <Py_ssize_t*>arena.take(n_entries, sizeof(Py_ssize_t)),
+                      <int32_t*>arena.take(n_entries, sizeof(int32_t)),
                       arena.reals(n_entries))
 
 
@@ -142,17 +136,17 @@ cdef void start_batch(NetworkData* net, Py_ssize_t n_rows) noexcept nogil:
         starts[0] = 0
         for row in range(n_rows):
             source = source_row(&net.batch, row)
-            starts[row + 1] = (starts[row] + index_at(rows, rows.starts, source + 1)
-                               - index_at(rows, rows.starts, source))
+            starts[row + 1] = (starts[row] + first_entry(rows, source + 1)
+                               - first_entry(rows, source))
 
 
 cdef bint read_sparse_row(const Batch* batch, Py_ssize_t row, SparseRows out) noexcept nogil:
     cdef const RowData* rows = batch.rows
-    cdef Py_ssize_t entry = index_at(rows, rows.starts, source_row(batch, row)), place, column
+    cdef Py_ssize_t entry = first_entry(rows, source_row(batch, row)), place, column
     cdef bint usable = True
     cdef double x
     for place in range(out.starts[row], out.starts[row + 1]):
-        column = index_at(rows, rows.indices, entry)
+        column = column_at(rows, entry)
         x = value_at(rows, entry) * batch.scaling.factor[column]
         out.indices[place], out.values[place] = column, <real>x
         usable &= fabs(x) <= LARGEST_INPUT
@@ -179,7 +173,7 @@ cdef void read_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch
         read_row(batch.rows, source_row(batch, row), batch.scaling, x)
         for j from 0 <= j < layer.n_inputs by LANES:
             usable &= less(absolute(load(x + j)), splat(LARGEST_INPUT))
-    if lane_sum(keep(~usable, splat(1))) != 0:
+    if lane_flags(~usable):
         batch.has_bad_value = True
 
 

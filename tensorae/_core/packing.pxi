@@ -12,10 +12,20 @@ cdef struct Operand:
     const real* data  # rows are padded; the padding may hold anything
     Py_ssize_t stride
     bint across       # element (line, k) is data[k * stride + line], else data[line * stride + k]
+    bint holds_bytes  # whole numbers from -255 to 255: INT16 takes them as they are, and is exact
 
 cdef struct Block:
     Operand source       # its data points at the block's first element
     Py_ssize_t n_lines, depth
+
+
+cdef inline Operand by_rows(const real* data, Py_ssize_t stride) noexcept nogil:
+    """The operand whose lines are a matrix's rows."""
+    return Operand(data, stride, False, False)
+
+
+cdef inline Operand by_columns(const real* data, Py_ssize_t stride) noexcept nogil:
+    return Operand(data, stride, True, False)
 
 
 cdef inline Block block_of(const Operand* operand, Py_ssize_t line, Py_ssize_t n_lines,
@@ -115,7 +125,10 @@ cdef inline void pack_as(Block block, Format format, bint across, bint as_panels
     for line from 0 <= line < block.n_lines by LANES:
         if format == INT16:
             # The small addend covers squares that underflow. NaN and overflow spread to the sums.
-            unit = square_root(squared_lengths(&block, line) + splat(1e-34)) * splat(1.0 / 32766)
+            if block.source.holds_bytes:
+                unit = splat(1)
+            else:
+                unit = square_root(squared_lengths(&block, line) + splat(1e-34)) / 32766
             store(units + line, unit)
             store(factors, 1 / unit)
         if as_panels:

@@ -25,6 +25,7 @@ cdef extern from "tile.h" nogil:
     ivec lane_numbers()
     real first_lane(vec v)
     real lane_sum(vec v)
+    real lane_max(vec v)
     void transpose(vec* rows)
     void prefetch(const void* p)
 
@@ -32,6 +33,8 @@ cdef extern from "tile.h" nogil:
     ivec less_int(ivec a, ivec b)
     vec keep(ivec mask, vec v)
     vec choose(ivec mask, vec a, vec b)
+    unsigned lane_flags(ivec mask)
+    int lowest_flag(uint64_t flags)
 
     vec absolute(vec v)
     vec larger(vec a, vec b)
@@ -132,3 +135,6 @@ cdef class Arena:
 
     cdef real* reals(self, Py_ssize_t n) except NULL:
         return <real*>self.take(n, sizeof(real))
+
+    cdef real* zeros(self, Py_ssize_t n) except NULL:
+        return <real*>memset(self.reals(n), 0, n * sizeof(real))

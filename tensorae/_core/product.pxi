@@ -11,6 +11,7 @@ cdef enum:
     GROUP_ROWS = 48       # rows of the left operand packed at a time: whole tiles and whole vectors
     CARRIED_ROWS = 192    # most rows in a block whose sums are carried from one depth to the next
     BLOCK_COLUMNS = 256
+    SPARSE_VECTORS = 10   # sums that a sparse row keeps in registers
     COMPACT = 20000       # reals in a right operand that stays in cache as it lies
     SUMS_STRIDE = BLOCK_COLUMNS + PADDING
     # A task's scratch holds, in this order:
@@ -26,7 +27,7 @@ cdef struct Term:
 
 cdef struct SparseRows:
     Py_ssize_t* starts  # NULL if there are none
-    Py_ssize_t* indices
+    int32_t* indices
     real* values
 
 cdef struct Rectangle:
@@ -42,6 +43,7 @@ cdef struct Product:
     Term terms[2]
     SparseRows sparse
     Operand sparse_right  # lies across
+    bint lower_only       # sums right of the diagonal's tile are not wanted
     Finish finish
     void* job
     Rectangle touched     # what finish reads for row 0, if it is too large to stay in cache
@@ -98,9 +100,11 @@ cdef inline Rectangle next_right_block(const Term* term, Format format, Py_ssize
     return Rectangle(source.data, source.stride, n_columns, depth)
 
 
-cdef inline void add_sparse_vectors(const Product* p, real* sums, Py_ssize_t row,
-                                    Py_ssize_t column, int n_vectors) noexcept nogil:
-    cdef vec total[8]
+cdef inline int add_sparse_vectors(const Product* p, real* sums, Py_ssize_t row, Py_ssize_t column,
+                                   Py_ssize_t* done, int n_vectors) noexcept nogil:
+    """Add the sparse term to the next n_vectors of a run, of which `done` columns have it."""
+    sums, column = sums + done[0], column + done[0]
+    cdef vec total[SPARSE_VECTORS]
     cdef const real* right
     cdef Py_ssize_t entry
     cdef int v
@@ -112,16 +116,28 @@ cdef inline void add_sparse_vectors(const Product* p, real* sums, Py_ssize_t row
             total[v] += splat(p.sparse.values[entry]) * load(right + v * LANES)
     for v in range(n_vectors):
         store(sums + v * LANES, total[v])
+    done[0] += n_vectors * LANES
+    return n_vectors
 
 
 cdef void finish_row(const Product* p, real* sums, Py_ssize_t row, Py_ssize_t column,
                      Py_ssize_t n_columns) noexcept nogil:
-    cdef Py_ssize_t j, whole = round_up(n_columns, LANES) // (8 * LANES) * (8 * LANES)
-    if p.sparse.starts:
-        for j from 0 <= j < whole by 8 * LANES:
-            add_sparse_vectors(p, sums + j, row, column + j, 8)
-        for j from whole <= j < n_columns by LANES:
-            add_sparse_vectors(p, sums + j, row, column + j, 1)
+    cdef Py_ssize_t j = 0, left = ceil_div(n_columns, LANES) if p.sparse.starts else 0
+    while left:  # each pass over the row's entries serves as many vectors as it can
+        if left >= SPARSE_VECTORS:
+            left -= add_sparse_vectors(p, sums, row, column, &j, SPARSE_VECTORS)
+        elif left >= 8:
+            left -= add_sparse_vectors(p, sums, row, column, &j, 8)
+        elif left >= 6:
+            left -= add_sparse_vectors(p, sums, row, column, &j, 6)
+        elif left >= 4:
+            left -= add_sparse_vectors(p, sums, row, column, &j, 4)
+        elif left == 3:
+            left -= add_sparse_vectors(p, sums, row, column, &j, 3)
+        elif left == 2:
+            left -= add_sparse_vectors(p, sums, row, column, &j, 2)
+        else:
+            left -= add_sparse_vectors(p, sums, row, column, &j, 1)
     p.finish(p.job, sums, row, column, n_columns)
 
 
@@ -131,7 +147,7 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
                                real* scratch) noexcept nogil:
     """Add depths k..k + BLOCK_DEPTH of one term to a block's sums, and finish them if last."""
     cdef Py_ssize_t depth = min(<Py_ssize_t>BLOCK_DEPTH, term.depth - k)
-    cdef Py_ssize_t n_panels = ceil_div(n_columns, TILE_COLUMNS)
+    cdef Py_ssize_t n_panels = ceil_div(n_columns, TILE_COLUMNS), width = n_columns
     cdef Py_ssize_t panel_stride = panel_size(p.format, depth), i, j, r, strip_rows, planes
     cdef real* left_words = scratch + RIGHT_SIZE
     cdef real* left_units = left_words + GROUP_ROWS * LEFT_STRIDE
@@ -179,18 +195,20 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
                 p.touched.stride, min(strip_rows, n_rows - i - strip_rows) * planes, n_columns)
             ahead.band, ahead.row, ahead.column = ahead.area.n_rows, 0, 0
 
-        for j in range(n_panels):
+        if p.lower_only:
+            width = max(0, min(n_columns, first_row + i + strip_rows - column))
+        for j in range(ceil_div(width, TILE_COLUMNS)):
             tile.right = right_words + j * panel_stride
             tile.right_units = right_units + j * TILE_COLUMNS
             tile.sums = sums + j * TILE_COLUMNS
             deal(&ahead, &tile)
             multiply_tile(
                 p.format, strip_rows,
-                min(<Py_ssize_t>TILE_VECTORS, ceil_div(n_columns - j * TILE_COLUMNS, LANES)), &tile)
+                min(<Py_ssize_t>TILE_VECTORS, ceil_div(width - j * TILE_COLUMNS, LANES)), &tile)
 
         if is_last:
             for r in range(strip_rows):
-                finish_row(p, sums + r * SUMS_STRIDE, first_row + i + r, column, n_columns)
+                finish_row(p, sums + r * SUMS_STRIDE, first_row + i + r, column, width)
         if not (is_first and is_last):
             sums += TILE_ROWS * SUMS_STRIDE
 
@@ -205,6 +223,10 @@ cdef void multiply_block(void* job, Py_ssize_t index, real* scratch) noexcept no
     cdef Py_ssize_t n_columns = (
         part_start(p.n_columns, TILE_COLUMNS, p.n_column_blocks, j + 1) - column)
     cdef int t
+    if p.lower_only:
+        first = max(first, column // PADDING * PADDING)
+        if first >= last:
+            return
     if p.n_terms == 0:
         for i in range(first, last):
             finish_row(p, scratch, i, column, n_columns)

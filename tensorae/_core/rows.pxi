@@ -35,6 +35,7 @@ cdef struct Scaling:
     # scaled = (x - offset) * factor, in double precision: the offset may dwarf the spread.
     const double* offset
     const double* factor
+    double uniform  # where offset is NULL: scaled = x * uniform
 
 
 cdef inline Py_ssize_t index_at(const RowData* rows, const char* array,
@@ -60,6 +61,8 @@ cdef class Table:
         cdef bint dense = isinstance(table, np.ndarray)
         values = table if dense else table.data
         self.rows.n_rows, self.rows.n_columns = table.shape
+        if self.rows.n_columns >= 2**31:
+            raise ValueError("A sample must have fewer than 2**31 elements.")
         self.rows.type = NUMBER_TYPES[values.dtype]
         if not values.flags.aligned:
             raise ValueError("a table must be aligned")
@@ -84,11 +87,11 @@ cdef class Table:
 
         cdef Py_ssize_t i, entry, first, last
         for i in range(rows.n_rows):
-            first, last = index_at(rows, rows.starts, i), index_at(rows, rows.starts, i + 1)
+            first, last = first_entry(rows, i), first_entry(rows, i + 1)
             if not 0 <= first <= last <= n_values:
                 raise ValueError(f"The sparse matrix is corrupt: row {i} has a bad indptr.")
             for entry in range(first, last):
-                if not 0 <= index_at(rows, rows.indices, entry) < rows.n_columns:
+                if not 0 <= column_at(rows, entry) < rows.n_columns:
                     raise ValueError(
                         f"The sparse matrix is corrupt: row {i} has a column index out of range.")
             rows.longest_row = max(rows.longest_row, last - first)
@@ -97,20 +100,33 @@ cdef class Table:
         PyBuffer_Release(&self.view)
 
 
+cdef Scaling scaling_in(const double[:, ::1] array, Py_ssize_t n_columns) except *:
+    if array.shape[0] != 2 or array.shape[1] != n_columns:
+        raise ValueError("The model is damaged: its scaling does not match its size.")
+    return Scaling(&array[0, 0], &array[1, 0], 0)
+
+
+cdef inline Scaling uniform_scaling(double factor) noexcept nogil:
+    return Scaling(NULL, NULL, factor)
+
+
+cdef inline double scaled(double x, Scaling scaling, Py_ssize_t j) noexcept nogil:
+    return (x - scaling.offset[j]) * scaling.factor[j] if scaling.offset else x * scaling.uniform
+
+
 cdef inline void scale_numbers(const Number* x, Py_ssize_t stride, Py_ssize_t n, Scaling scaling,
-                               real* out) noexcept nogil:
+                               cython.floating* out) noexcept nogil:
     cdef Py_ssize_t j
     if stride != sizeof(Number):
         for j in range(n):
-            out[j] = <real>(((<const Number*>(<const char*>x + j * stride))[0] - scaling.offset[j])
-                            * scaling.factor[j])
+            out[j] = scaled((<const Number*>(<const char*>x + j * stride))[0], scaling, j)
     else:
         for j in range(n):
-            out[j] = <real>((x[j] - scaling.offset[j]) * scaling.factor[j])
+            out[j] = scaled(x[j], scaling, j)
 
 
 cdef void read_columns(const RowData* rows, Py_ssize_t row, Py_ssize_t first, Py_ssize_t n,
-                       Scaling scaling, real* out) noexcept nogil:
+                       Scaling scaling, cython.floating* out) noexcept nogil:
     """n columns of a dense row, scaled; the scaling starts at the first of them."""
     cdef Py_ssize_t stride = rows.column_stride
     cdef const char* x = rows.data + row * rows.row_stride + first * stride
@@ -128,18 +144,35 @@ cdef void read_columns(const RowData* rows, Py_ssize_t row, Py_ssize_t first, Py
         scale_numbers(<const double*>x, stride, n, scaling, out)
 
 
-cdef void read_row(const RowData* rows, Py_ssize_t row, Scaling scaling, real* out) noexcept nogil:
-    """A whole row, scaled, with zeros up to the end of its last vector."""
+cdef inline Py_ssize_t first_entry(const RowData* rows, Py_ssize_t row) noexcept nogil:
+    return index_at(rows, rows.starts, row)
+
+
+cdef inline Py_ssize_t column_at(const RowData* rows, Py_ssize_t entry) noexcept nogil:
+    return index_at(rows, rows.indices, entry)
+
+
+cdef void read_scaled(const RowData* rows, Py_ssize_t row, Scaling scaling,
+                      cython.floating* out) noexcept nogil:
     cdef Py_ssize_t j, entry
-    store(out + (rows.n_columns - 1) // LANES * LANES, splat(0))
     if not rows.starts:
         read_columns(rows, row, 0, rows.n_columns, scaling, out)
         return
     for j in range(rows.n_columns):
-        out[j] = <real>((0 - scaling.offset[j]) * scaling.factor[j])
-    for entry in range(index_at(rows, rows.starts, row), index_at(rows, rows.starts, row + 1)):
-        j = index_at(rows, rows.indices, entry)
-        out[j] = <real>((value_at(rows, entry) - scaling.offset[j]) * scaling.factor[j])
+        out[j] = scaled(0, scaling, j)
+    for entry in range(first_entry(rows, row), first_entry(rows, row + 1)):
+        j = column_at(rows, entry)
+        out[j] = scaled(value_at(rows, entry), scaling, j)
+
+
+cdef inline void read_row(const RowData* rows, Py_ssize_t row, Scaling scaling,
+                          real* out) noexcept nogil:
+    """A whole row, scaled, with zeros up to the end of its last vector."""
+    store(out + (rows.n_columns - 1) // LANES * LANES, splat(0))
+    if IS_FLOAT32:
+        read_scaled(rows, row, scaling, <float*>out)
+    else:
+        read_scaled(rows, row, scaling, <double*>out)
 
 
 cdef inline void prefetch_row(const RowData* rows, Py_ssize_t row) noexcept nogil:

@@ -6,6 +6,7 @@ cdef enum:
     TOTAL      # weighted sum of x - origin
     SQUARES    # weighted sum of (x - origin)^2
     OCCUPIED   # weight of the rows where x is not 0
+    MISSING    # weight of the rows where x is NaN, which count for nothing else
     N_STATISTICS
     STATISTICS_COLUMNS = 512
 
@@ -21,7 +22,9 @@ cdef inline void count_in(real* column, Py_ssize_t stride, vec x, vec origin,
                           vec weight) noexcept nogil:
     store(column + LOWEST * stride, smaller(x, load(column + LOWEST * stride)))
     store(column + HIGHEST * stride, larger(x, load(column + HIGHEST * stride)))
-    cdef vec centred = x - origin
+    cdef ivec known = less(splat(-1), absolute(x))
+    cdef vec centred = keep(known, x - origin)
+    store(column + MISSING * stride, load(column + MISSING * stride) + keep(~known, weight))
     store(column + TOTAL * stride, load(column + TOTAL * stride) + weight * centred)
     store(column + SQUARES * stride, load(column + SQUARES * stride) + weight * centred * centred)
     store(column + OCCUPIED * stride,
@@ -31,17 +34,14 @@ cdef inline void count_in(real* column, Py_ssize_t stride, vec x, vec origin,
 cdef void count_dense_columns(void* job, Py_ssize_t first, Py_ssize_t last,
                               real* scratch) noexcept nogil:
     cdef StatisticsJob* s = <StatisticsJob*>job
-    cdef double zeros[STATISTICS_COLUMNS]
-    cdef double ones[STATISTICS_COLUMNS]
     cdef Py_ssize_t start, n, row, j
-    for j in range(STATISTICS_COLUMNS):
-        zeros[j], ones[j], scratch[j] = 0, 1, 0
+    memset(scratch, 0, STATISTICS_COLUMNS * sizeof(real))
     for start from first <= start < last by STATISTICS_COLUMNS:
         n = min(<Py_ssize_t>STATISTICS_COLUMNS, last - start)
         for row in range(s.rows.n_rows):
             if s.weights[row] == 0:
                 continue
-            read_columns(s.rows, row, start, n, Scaling(&zeros[0], &ones[0]), scratch)
+            read_columns(s.rows, row, start, n, uniform_scaling(1), <double*>scratch)
             for j from 0 <= j < n by LANES:
                 count_in(s.statistics + start + j, s.stride, load(scratch + j),
                          load(<const real*>s.origin + start + j), splat(s.weights[row]))
@@ -53,10 +53,12 @@ cdef void count_stored_entries(const StatisticsJob* s) noexcept nogil:
     cdef real* column
     cdef double x
     for row in range(rows.n_rows):
-        for entry in range(index_at(rows, rows.starts, row), index_at(rows, rows.starts, row + 1)):
+        for entry in range(first_entry(rows, row), first_entry(rows, row + 1)):
             x = value_at(rows, entry)
-            if x != 0 and s.weights[row] != 0:
-                column = s.statistics + index_at(rows, rows.indices, entry)
+            column = s.statistics + column_at(rows, entry)
+            if x != x:
+                column[MISSING * stride] += s.weights[row]
+            elif x != 0 and s.weights[row] != 0:
                 column[LOWEST * stride] = min(x, column[LOWEST * stride])
                 column[HIGHEST * stride] = max(x, column[HIGHEST * stride])
                 column[TOTAL * stride] += s.weights[row] * x
@@ -66,7 +68,7 @@ cdef void count_stored_entries(const StatisticsJob* s) noexcept nogil:
 
 def add_column_statistics(Table table not None, const double[::1] weights,
                           const double[::1] origin, real[:, ::1] statistics, int n_threads):
-    """Add the rows of non-zero weight to the five padded rows of statistics.
+    """Add the rows of non-zero weight to the six padded rows of statistics.
 
     A CSR table adds its non-zero entries alone, about an origin of zero.
     """

@@ -250,8 +250,8 @@ cdef void transpose_sparse(SparseRows rows, Py_ssize_t n_rows, Py_ssize_t n_colu
 cdef void add_weight_gradient(TrainerData* t, Product* p, const Learner* learner) noexcept nogil:
     """Eq. 19: input' delta, turned to lie as the weights do."""
     cdef const LayerData* layer = learner.layer
-    cdef Operand inputs = Operand(layer.input, layer.input_stride, True)
-    cdef Operand deltas = Operand(learner.delta, layer.output_stride, True)
+    cdef Operand inputs = by_columns(layer.input, layer.input_stride)
+    cdef Operand deltas = by_columns(learner.delta, layer.output_stride)
     if layer.sparse_input.starts:
         transpose_sparse(layer.sparse_input, learner.n_rows, layer.n_inputs, t.by_column)
         p.sparse, p.sparse_right = t.by_column, deltas
@@ -297,6 +297,6 @@ cdef void update_layers(TrainerData* t, double rate, double step) noexcept nogil
         learner = t.learners + i
         p = plan_update(t, n, learner, learner.layer.bias, rate, step)
         p.sparse = t.all_rows
-        p.sparse_right = Operand(learner.delta, learner.layer.output_stride, True)
+        p.sparse_right = by_columns(learner.delta, learner.layer.output_stride)
         n += 1
     multiply(&t.network.team, t.products, n)

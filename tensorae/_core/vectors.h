@@ -93,6 +93,20 @@ PRIMITIVE ivec less(vec a, vec b) { return (ivec)(a < b); }
 PRIMITIVE ivec less_int(ivec a, ivec b) { return (ivec)(a < b); }
 PRIMITIVE vec keep(ivec mask, vec v) { return (vec)(mask & (ivec)v); }
 PRIMITIVE vec choose(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
+/* Bit i is set if lane i of the mask is. */
+PRIMITIVE unsigned lane_flags(ivec mask) {
+#if defined(NATIVE_X86) && VECTOR_BYTES < 64
+    return X86(movemask)((vec)mask);
+#elif defined(NATIVE_X86) && IS_FLOAT32
+    return _mm512_movepi32_mask((__m512i)mask);
+#else
+    unsigned flags = 0;
+    UNROLLED for (int i = 0; i < LANES; i++) flags |= (unsigned)(mask[i] & 1) << i;
+    return flags;
+#endif
+}
+PRIMITIVE int lowest_flag(uint64_t flags) { return __builtin_ctzll(flags); }
+
 PRIMITIVE vec absolute(vec v) { return (vec)((bitvec)v << 1 >> 1); }
 
 #if defined(__clang__)
@@ -131,6 +145,12 @@ PRIMITIVE vec smaller(vec a, vec b) { return X86(min)(a, b); }
 PRIMITIVE vec larger(vec a, vec b) { return choose(less(b, a), a, b); }
 PRIMITIVE vec smaller(vec a, vec b) { return choose(less(a, b), a, b); }
 #endif
+
+PRIMITIVE real lane_max(vec v) {
+#define FOLD_MAX(s) if (s < LANES) v = larger(v, SHUFFLE(v, v, EACH_LANE(LANE_PARTNER, s)));
+    FOLD_MAX(8) FOLD_MAX(4) FOLD_MAX(2) FOLD_MAX(1)
+    return v[0];
+}
 
 PRIMITIVE vec square_root(vec v) {
 #if defined(NATIVE_X86)

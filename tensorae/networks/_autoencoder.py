@@ -17,7 +17,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from .. import _core
 from .._columns import column_statistics
-from .._estimator import Seed, all_or_nothing, draw_seed, require_fitted
+from .._estimator import AUTO, COUNT, NOT_NEGATIVE, POSITIVE, SEED_AND_THREADS, SHARE, WHOLE, read_only, Seed, all_or_nothing, draw_seed, require_fitted
 from .._input import (
     Array,
     Samples,
@@ -38,16 +38,11 @@ from ._scaling import learn_scaling
 from ._solvers import N_PLANES, History, Solver
 from ._trainer import Objective, Regularisers
 
-AUTO = StrOptions({"auto"})
-NOT_NEGATIVE = Interval(Real, 0, None, closed="left")
-POSITIVE = Interval(Real, 0, None, closed="neither")
-SHARE = Interval(Real, 0, 1, closed="left")
-COMMON_CONSTRAINTS = {
-    "n_epochs": [AUTO, Interval(Integral, 0, None, closed="left")],
+TRAINING_CONSTRAINTS = {
+    **SEED_AND_THREADS,
+    "n_epochs": [AUTO, WHOLE],
     "learning_rate": [AUTO, POSITIVE],
     "weight_decay": [NOT_NEGATIVE],
-    "random_state": ["random_state", np.random.Generator],
-    "n_threads": [Integral, None],
     "verbose": ["verbose"],
 }
 
@@ -114,8 +109,9 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     fine_tune : bool
         Whether a stack of several layers is trained as a whole at the end.
     validation_fraction, tol, patience : float, float, int
-        With ``n_epochs="auto"``: the share of rows held out (at most 5,000 rows), and how many
-        checks in a row must fail to lower their loss by the share ``tol``.
+        With ``n_epochs="auto"``: the share of rows held out (at most 5,000 rows). Training cools
+        down once their mean loss over the last third of the checks (at least ``patience`` checks)
+        is not below that of the third before by the share ``tol``.
     precision : {"auto", "float32", "float64", "int16", "bfloat16"}
         Of the products; weights are float32 unless this is "float64". "auto" uses 16-bit fixed
         point where it is faster, and float32 once the error is small enough to show it.
@@ -144,7 +140,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **COMMON_CONSTRAINTS,
+        **TRAINING_CONSTRAINTS,
         "hidden_shapes": [list, tuple, np.ndarray, Integral, None],
         "sigma": [AUTO, NOT_NEGATIVE, tuple, list, np.ndarray],
         "euclidean_weight": [NOT_NEGATIVE],
@@ -160,12 +156,12 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         "weights": [StrOptions({"dense"})],
         "scaling": [StrOptions({"auto", "feature", "shared"}), None],
         "solver": [StrOptions(set(N_PLANES))],
-        "batch_size": [Interval(Integral, 1, None, closed="left")],
+        "batch_size": [COUNT],
         "threshold": [NOT_NEGATIVE],
         "fine_tune": ["boolean"],
         "validation_fraction": [SHARE],
         "tol": [SHARE],
-        "patience": [Interval(Integral, 1, None, closed="left")],
+        "patience": [COUNT],
         "precision": [StrOptions({"auto", "float32", "float64", "int16", "bfloat16"})],
     }
     sample_shape_: Shape
@@ -197,7 +193,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         threshold: float = 0.0,
         fine_tune: bool = True,
         validation_fraction: float = 0.1,
-        tol: float = 0.01,
+        tol: float = 0.005,
         patience: int = 3,
         precision: str = "auto",
         random_state: Seed = None,
@@ -531,8 +527,3 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             "float64" if self.precision == "float64" else "float32"
         ]
         return tags
-
-
-def read_only(view: Array) -> Array:
-    view.flags.writeable = False
-    return view

@@ -22,7 +22,7 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
-from .._estimator import Seed, all_or_nothing, draw_seed, require_fitted
+from .._estimator import AUTO, SHARE, Seed, all_or_nothing, draw_seed, require_fitted
 from .._input import (
     Array,
     JoinedRows,
@@ -35,7 +35,7 @@ from .._input import (
 )
 from .._runtime import thread_count
 from ..algebra import TensorMetric
-from ._autoencoder import AUTO, COMMON_CONSTRAINTS, SHARE, TensorAutoencoder
+from ._autoencoder import TRAINING_CONSTRAINTS, TensorAutoencoder
 from ._examples import Examples
 from ._layers import DenseLayer, Parameters, Stack
 from ._trainer import Objective, Regularisers
@@ -83,7 +83,7 @@ class TensorClassifier(
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **COMMON_CONSTRAINTS,
+        **TRAINING_CONSTRAINTS,
         "encoder": [TensorAutoencoder, FrozenEstimator, None],
         "noise": [AUTO, SHARE],
         "dropout": [AUTO, SHARE],

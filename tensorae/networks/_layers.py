@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _core
+from .._estimator import Derived
+from .._matrices import aligned_zeros
 from .._input import Array, Rows, refuse_non_finite
 from ._scaling import Scaling
 
@@ -16,14 +18,6 @@ if TYPE_CHECKING:
 
 # Multiply-adds in one call into the kernels: about a tenth of a second, so that Ctrl-C works.
 WORK_PER_CALL = 4 * 10**9
-
-
-def _aligned_zeros(shape: tuple[int, int, int], dtype: _core.FloatType) -> Array:
-    """Zeros that start on a cache line."""
-    size, itemsize = shape[0] * shape[1] * shape[2], np.dtype(dtype).itemsize
-    buffer = np.zeros(size + 64 // itemsize, dtype)
-    start = -buffer.ctypes.data % 64 // itemsize
-    return buffer[start : start + size].reshape(shape)
 
 
 class Parameters:
@@ -37,7 +31,7 @@ class Parameters:
     ) -> None:
         self.n_columns = n_columns
         stride = _core.kernels(dtype).padded(n_columns)
-        self.array = _aligned_zeros((n_rows, n_planes, stride), dtype)
+        self.array = aligned_zeros((n_rows, n_planes, stride), dtype)
 
     def plane(self, number: int) -> Array:
         return self.array[:, number, : self.n_columns]
@@ -50,7 +44,7 @@ class Parameters:
         """Make the array writable, with that many planes; new ones start at zero."""
         old = self.array
         if old.shape[1] != n_planes or not old.flags.writeable or old.ctypes.data % 64:
-            self.array = _aligned_zeros((len(old), n_planes, old.shape[2]), old.dtype)
+            self.array = aligned_zeros((len(old), n_planes, old.shape[2]), old.dtype)
             n_kept = n_planes if old.shape[1] == n_planes else 1
             self.array[:, :n_kept] = old[:, :n_kept]
 
@@ -115,51 +109,61 @@ def unusable_input(rows: Rows, name: str = "X") -> ValueError:
     )
 
 
+def run_layers(
+    layers: list[DenseLayer],
+    kernel_layers: list[interface.Layer],
+    rows: Rows,
+    out: Array,
+    n_threads: int,
+    *,
+    scaling: Array,
+    keeps_zeros: bool,
+    output_scaling: Array | None = None,
+) -> Array:
+    """Scale the rows and run them through the layers into out; a 1-D out takes their errors."""
+    kernels = _core.kernels(layers[0].dtype)
+    row_size = layers[0].n_inputs + sum(layer.n_outputs for layer in layers)
+    # Enough rows to repay reading the weights, and few enough to stay in cache where they can.
+    rows_per_thread = min(192, max(2**19 // row_size, min(48, 2**23 // row_size), 1))
+    capacity = min(rows.n_rows, rows_per_thread * n_threads)
+    network = kernels.Network(kernel_layers, scaling, keeps_zeros, capacity, n_threads)
+    work = sum(layer.n_inputs * layer.n_outputs + 100 for layer in layers) * capacity
+    for part, block in rows.blocks(capacity * max(1, WORK_PER_CALL // work)):
+        if not network.apply(kernels.Table(block), out[part], output_scaling):
+            raise unusable_input(rows)
+    return out
+
+
 class Stack:
     """A model's layers with the scaling of its input. Several threads may apply it at once."""
 
     def __init__(self, layers: list[DenseLayer], scaling: Scaling, precision: str) -> None:
         self.layers, self.scaling, self.precision = layers, scaling, precision
-        self._kernel_layers: list[interface.Layer] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_kernel_layers": None}
+        self.forget_packed_weights()
 
     def forget_packed_weights(self) -> None:
         """Call this whenever the parameters or the precision change."""
-        self._kernel_layers = None
+        self._derived = Derived()
 
-    def kernel_layers(self) -> list[interface.Layer]:
-        if self._kernel_layers is None:
-            layers = [layer.kernel(self.precision) for layer in self.layers]
-            if self.scaling.keeps_zeros and self.precision == "auto":
-                # As for sparse rows, so that a row gives the same result in either storage.
-                layers[0] = self.layers[0].kernel("float32")
-            self._kernel_layers = layers
-        return self._kernel_layers
+    def _kernel_layers(self) -> list[interface.Layer]:
+        layers = [layer.kernel(self.precision) for layer in self.layers]
+        if self.scaling.keeps_zeros and self.precision == "auto":
+            # As for sparse rows, so that a row gives the same result in either storage.
+            layers[0] = self.layers[0].kernel("float32")
+        return layers
 
     def apply(
         self, rows: Rows, span: slice, out: Array, n_threads: int, *, unscale: bool = False
     ) -> Array:
-        """Run rows through a span of the layers into out; a 1-D out takes each row's error.
-
-        With ``unscale`` the result is in the input's units.
-        """
-        layers, kernels = self.layers[span], _core.kernels(self.layers[0].dtype)
-        from_input = not span.start
-        scaling = self.scaling.offset_and_factor
-        widths = [layers[0].n_inputs, *(layer.n_outputs for layer in layers)]
-        rows_per_thread = min(192, max(2**19 // sum(widths), min(48, 2**23 // sum(widths)), 1))
-        capacity = min(rows.n_rows, rows_per_thread * n_threads)
-        network = kernels.Network(
-            self.kernel_layers()[span],
-            scaling if from_input else np.repeat([[0.0], [1.0]], widths[0], axis=1),
-            from_input and self.scaling.keeps_zeros,
-            capacity,
+        """run_layers for a span of the layers. With ``unscale``, out is in the input's units."""
+        scaling, from_input = self.scaling.offset_and_factor, not span.start
+        return run_layers(
+            self.layers[span],
+            self._derived.get("layers", self._kernel_layers)[span],
+            rows,
+            out,
             n_threads,
+            scaling=scaling if from_input else np.repeat([[0.0], [1.0]], rows.n_columns, axis=1),
+            keeps_zeros=from_input and self.scaling.keeps_zeros,
+            output_scaling=scaling if unscale else None,
         )
-        work = sum(layer.n_inputs * layer.n_outputs + 100 for layer in layers) * capacity
-        for part, block in rows.blocks(capacity * max(1, WORK_PER_CALL // work)):
-            if not network.apply(kernels.Table(block), out[part], scaling if unscale else None):
-                raise unusable_input(rows)
-        return out

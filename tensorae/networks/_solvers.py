@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from tqdm.auto import tqdm
 
+from .._estimator import progress
 from .._input import Array, Indices
 from ._examples import Examples
 from ._layers import DenseLayer, Stack
@@ -67,10 +67,10 @@ class Solver:
     learning_rate: float | str
     n_threads: int
     verbose: bool
-    threshold: float = 0.0
-    validation_fraction: float = 0.1
-    tol: float = 0.01
-    patience: int = 3
+    threshold: float
+    validation_fraction: float
+    tol: float
+    patience: int
 
     def trainer(
         self, stack: Stack, objective: Objective, examples: Examples, seed: int, n_steps: int = 0
@@ -107,16 +107,8 @@ class Solver:
             epochs = self._adam(trainer, rows, self.n_epochs, max(1, int(n_cooling)))
 
         total = None if isinstance(self.n_epochs, str) else self.n_epochs
-        progress = tqdm(desc=name, total=total, unit="epoch") if self.verbose else None
-        try:
-            for loss in epochs:
-                history.losses.append(self._checked(loss))
-                if progress is not None:
-                    progress.set_postfix(loss=f"{loss:.4g}", refresh=False)
-                    progress.update()
-        finally:
-            if progress is not None:
-                progress.close()
+        for loss in progress(epochs, name, total, self.verbose):
+            history.losses.append(self._checked(loss))
         if history.losses and self.name == "gd":  # no epoch has seen its last update yet
             self._checked(trainer.evaluate(rows))
         parameters = trainer.parameters
@@ -161,17 +153,19 @@ class Solver:
         training, validation = trainer.examples.split(self.validation_fraction, trainer.seed)
         n_batches = trainer.count_batches(training)
         between_checks = -(-STEPS_BETWEEN_CHECKS // n_batches)
-        best, n_stale, epoch = np.inf, 0, 0
-        while epoch < np.clip(AUTO_STEPS // n_batches, *AUTO_EPOCHS) and n_stale < self.patience:
+        checks: list[float] = []
+        for epoch in range(1, int(np.clip(AUTO_STEPS // n_batches, *AUTO_EPOCHS)) + 1):
             steps = trainer.n_steps + np.arange(n_batches)
             yield trainer.adam_epoch(training, adam_rates(steps, None))
-            epoch += 1
-            if epoch % between_checks == 0:
-                if len(validation):
-                    loss = history.validation_losses[epoch] = trainer.evaluate(validation)
-                else:
-                    loss = float(np.mean(history.losses[-between_checks:]))
-                best, n_stale = (loss, 0) if loss < best * (1 - self.tol) else (best, n_stale + 1)
+            if epoch % between_checks:
+                continue
+            if len(validation):
+                history.validation_losses[epoch] = trainer.evaluate(validation)
+            checks.append(history.validation_losses.get(epoch, history.losses[-1]))
+            # At the full rate one check is noisy: stopping on single checks would be a lottery.
+            n = max(self.patience, len(checks) // 3)
+            if len(checks) >= 2 * n and sum(checks[-n:]) > (1 - self.tol) * sum(checks[-2 * n : -n]):
+                break
         rows, n_epochs = trainer.examples.counted(), -(-epoch // 2)
         yield from self._adam(trainer, rows, n_epochs, n_epochs * trainer.count_batches(rows))
 

@@ -1,0 +1,75 @@
+# Products of whole matrices whose rows are padded, for the eigensolvers.
+
+cdef struct Combination:
+    # out = scale * product + shift * addend + carry * out
+    real* out
+    const real* addend
+    Py_ssize_t out_stride, addend_stride
+    real scale, shift, carry
+
+
+cdef class SparseMatrix:
+    """A CSR matrix in this build's precision, checked once for many products."""
+
+    cdef SparseRows rows
+    cdef Py_ssize_t n_rows, n_columns
+    cdef object owners
+
+    def __cinit__(self, const Py_ssize_t[::1] starts, const int32_t[::1] indices,
+                  const real[::1] values, Py_ssize_t n_columns):
+        cdef Py_ssize_t i, n_rows = starts.shape[0] - 1
+        if n_rows < 1 or starts[0] or not starts[n_rows] == indices.shape[0] == values.shape[0]:
+            raise ValueError("the arrays are not a CSR matrix")
+        for i in range(n_rows):
+            if starts[i] > starts[i + 1]:
+                raise ValueError("the arrays are not a CSR matrix")
+        for i in range(indices.shape[0]):
+            if not 0 <= indices[i] < n_columns:
+                raise ValueError("a column index is out of range")
+        self.owners, self.n_rows, self.n_columns = (starts, indices, values), n_rows, n_columns
+        self.rows = SparseRows(<Py_ssize_t*>&starts[0], <int32_t*>&indices[0], <real*>&values[0])
+
+
+cdef void combine(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
+                  Py_ssize_t n) noexcept nogil:
+    cdef Combination c = (<Combination*>job)[0]
+    cdef real* out = c.out + row * c.out_stride + column
+    cdef Py_ssize_t j
+    cdef vec x
+    for j from 0 <= j < n by LANES:
+        x = splat(c.scale) * load(sums + j)
+        if c.shift:
+            x += splat(c.shift) * load(c.addend + row * c.addend_stride + column + j)
+        if c.carry:
+            x += splat(c.carry) * load(out + j)
+        store(out + j, first_lanes(x, n - j))
+
+
+def multiply_into(left, const real[:, ::1] right, real[:, ::1] out, Py_ssize_t n_columns,
+                  int n_threads, double scale=1, double shift=0, double carry=0):
+    """out = scale * left @ right + shift * right + carry * out, in their first n_columns.
+
+    left is a SparseMatrix, or an array with padded rows. out shares no memory with either.
+    """
+    cdef const real[:, ::1] dense
+    cdef SparseMatrix sparse
+    cdef Py_ssize_t depth = right.shape[0], n_rows = out.shape[0]
+    cdef Operand operand = by_columns(&right[0, 0], right.shape[1])
+    cdef Combination job = Combination(&out[0, 0], &right[0, 0], out.shape[1], right.shape[1],
+                                       <real>scale, <real>shift, <real>carry)
+    cdef Product p = new_product(0, n_rows, n_columns, FULL, combine, &job)
+    if isinstance(left, SparseMatrix):
+        sparse = left
+        p.sparse, p.sparse_right = sparse.rows, operand
+        fits = sparse.n_rows == n_rows and sparse.n_columns == depth
+    else:
+        dense = left
+        add_term(&p, by_rows(&dense[0, 0], dense.shape[1]), operand, depth)
+        fits = dense.shape[0] == n_rows and dense.shape[1] >= depth
+    if (not fits or min(depth, n_rows, n_columns) < 1 or (shift and depth != n_rows)
+            or min(right.shape[1], out.shape[1]) < round_up(n_columns, LANES)):
+        raise ValueError("the matrices do not match")
+    cdef Arena arena = Arena()
+    cdef Team team = new_team(arena, n_threads, PRODUCT_SCRATCH)
+    with nogil:
+        multiply(&team, &p, 1)

@@ -1,0 +1,178 @@
+# A x, A' u, and A'(A x) in one pass: the inner steps of Lanczos and Golub-Kahan. With a basis as
+# the rows of A, A'(A x) is also the projection that reorthogonalisation subtracts. Float64 only.
+#
+# The rows are cut into parts whose number depends on the matrix alone; each part sums into its
+# own vector, and those are added in order.
+
+cdef enum:
+    MOST_PARTS = 64
+    ROWS_AT_ONCE = 4
+
+cdef struct OperatorData:
+    const RowData* rows        # dense rows, converted as they are read; or
+    const real* padded_rows    # rows that can be used where they lie; or
+    SparseRows sparse
+    const Py_ssize_t* order    # of the sparse rows, by length, so that loop ends are predictable
+    Scaling scaling
+    Py_ssize_t n_rows, n_columns, stride, n_parts
+    const real* x
+    real* u
+    real* partial_sums         # NULL if A'u is not wanted
+    real* y
+
+
+cdef class Operator:
+    """A matrix to multiply vectors by. Its buffers serve one call at a time."""
+
+    cdef OperatorData data
+    cdef Team team
+    cdef Arena arena
+    cdef object owners
+    cdef Py_ssize_t n_rows
+    cdef double row_size
+    cdef real* partial_sums
+
+    def __cinit__(self, matrix, Py_ssize_t n_columns, int n_threads, scaling=None, order=None):
+        """matrix: a Table with its scaling, a SparseMatrix with its order, or a padded array."""
+        cdef OperatorData* d = &self.data
+        cdef const real[:, ::1] array
+        cdef const Py_ssize_t[::1] places
+        self.arena, self.owners = Arena(), (matrix, scaling, order)
+        d.n_columns, d.stride, self.row_size = n_columns, padded(n_columns), n_columns
+        if isinstance(matrix, Table):
+            d.rows, d.scaling = &(<Table>matrix).rows, scaling_in(scaling, n_columns)
+            self.n_rows, fits = d.rows.n_rows, d.rows.n_columns == n_columns
+        elif isinstance(matrix, SparseMatrix):
+            d.sparse, self.n_rows = (<SparseMatrix>matrix).rows, (<SparseMatrix>matrix).n_rows
+            places, self.row_size = order, 4.0 * d.sparse.starts[self.n_rows] / self.n_rows
+            d.order = &places[0]
+            fits = ((<SparseMatrix>matrix).n_columns == n_columns and len(order) == self.n_rows
+                    and 0 <= order.min() <= order.max() < self.n_rows)
+        else:
+            array = matrix
+            d.padded_rows, self.n_rows = &array[0, 0], array.shape[0]
+            fits = array.shape[1] == d.stride
+        if IS_FLOAT32 or not fits:
+            raise ValueError("the matrix does not match its description")
+        self.team = new_team(self.arena, n_threads, ROWS_AT_ONCE * d.stride)
+        self.partial_sums = self.arena.reals(self.count_parts(self.n_rows) * d.stride)
+
+    cdef Py_ssize_t count_parts(self, Py_ssize_t n_rows) noexcept:
+        """A power of two, low enough that adding the parts' vectors up stays cheap."""
+        cdef Py_ssize_t n_parts = 1
+        cdef double least = 12 * self.data.stride + 4000
+        while n_parts < MOST_PARTS and n_rows * self.row_size >= 2 * n_parts * least:
+            n_parts *= 2
+            least *= 1.5
+        return n_parts
+
+    def apply(self, const real[::1] x, real[::1] u, real[::1] y, Py_ssize_t n_rows=-1):
+        """With A the first n_rows: u = A x if there is an x; then y = A' u if there is a y.
+
+        x and y are padded with zeros. Given both, u may be None.
+        """
+        cdef OperatorData* d = &self.data
+        d.n_rows = self.n_rows if n_rows < 0 or d.order else n_rows
+        if (d.n_rows > self.n_rows or (x is None and u is None)
+                or (x is not None and x.shape[0] != d.stride)
+                or (y is not None and y.shape[0] != d.stride)
+                or (u is not None and u.shape[0] < d.n_rows)):
+            raise ValueError("the vectors do not match the matrix")
+        d.x = NULL if x is None else &x[0]
+        d.u = NULL if u is None else &u[0]
+        d.y = NULL if y is None else &y[0]
+        d.partial_sums = self.partial_sums if d.y else NULL
+        d.n_parts = self.count_parts(d.n_rows)
+        with nogil:
+            run_tasks(&self.team, apply_sparse_part if d.order else apply_dense_part, d, d.n_parts,
+                      8 * d.n_rows * self.row_size)
+            if d.y:
+                run_ranges(&self.team, add_parts, d, 0, d.stride, PADDING, 4 * d.n_parts)
+
+
+cdef void add_parts(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch) noexcept nogil:
+    cdef OperatorData d = (<OperatorData*>job)[0]
+    cdef Py_ssize_t j, part
+    cdef vec total
+    for j from first <= j < last by LANES:
+        total = splat(0)
+        for part in range(d.n_parts):
+            total += load(d.partial_sums + part * d.stride + j)
+        store(d.y + j, total)
+
+
+cdef inline real* start_part(const OperatorData* d, Py_ssize_t part) noexcept nogil:
+    if not d.partial_sums:
+        return NULL
+    return <real*>memset(d.partial_sums + part * d.stride, 0, d.stride * sizeof(real))
+
+
+cdef inline void apply_dense_rows(const OperatorData* d, const real* a, Py_ssize_t row, int n_rows,
+                                  real* y) noexcept nogil:
+    cdef Py_ssize_t j, stride = d.stride, n = d.n_columns
+    cdef const real* x = d.x
+    cdef vec t[ROWS_AT_ONCE]
+    cdef vec total
+    cdef int r
+    for r in range(n_rows):
+        t[r] = splat(0 if x else d.u[row + r])
+    if x:
+        for j from 0 <= j < n by LANES:
+            for r in range(n_rows):
+                t[r] += load(a + r * stride + j) * load(x + j)
+        for r in range(n_rows):
+            t[r] = splat(lane_sum(t[r]))
+            if d.u:
+                d.u[row + r] = first_lane(t[r])
+    if y:
+        for j from 0 <= j < n by LANES:
+            total = load(y + j)
+            for r in range(n_rows):
+                total += t[r] * load(a + r * stride + j)
+            store(y + j, total)
+
+
+cdef void apply_dense_part(void* job, Py_ssize_t part, real* scratch) noexcept nogil:
+    cdef const OperatorData* d = <OperatorData*>job
+    cdef Py_ssize_t row, r, n, last = part_start(d.n_rows, ROWS_AT_ONCE, d.n_parts, part + 1)
+    cdef real* y = start_part(d, part)
+    cdef const real* a = scratch
+    for row from part_start(d.n_rows, ROWS_AT_ONCE, d.n_parts, part) <= row < last by ROWS_AT_ONCE:
+        n = min(<Py_ssize_t>ROWS_AT_ONCE, last - row)
+        if d.padded_rows:
+            a = d.padded_rows + row * d.stride
+        else:
+            for r in range(n):
+                read_row(d.rows, row + r, d.scaling, scratch + r * d.stride)
+        if n == ROWS_AT_ONCE:
+            apply_dense_rows(d, a, row, ROWS_AT_ONCE, y)
+        else:
+            for r in range(n):
+                apply_dense_rows(d, a + r * d.stride, row + r, 1, y)
+
+
+cdef void apply_sparse_part(void* job, Py_ssize_t part, real* _scratch) noexcept nogil:
+    cdef OperatorData d = (<OperatorData*>job)[0]
+    cdef const int32_t* indices = d.sparse.indices
+    cdef const real* values = d.sparse.values
+    cdef real* y = start_part(&d, part)
+    cdef Py_ssize_t place, row, first, last, entry
+    cdef real t, other
+    for place from part <= place < d.n_rows by d.n_parts:
+        row = d.order[place]
+        first, last = d.sparse.starts[row], d.sparse.starts[row + 1]
+        if d.x:
+            t = other = 0
+            for entry in range(first, last - 1, 2):
+                t += values[entry] * d.x[indices[entry]]
+                other += values[entry + 1] * d.x[indices[entry + 1]]
+            if (last - first) & 1:
+                t += values[last - 1] * d.x[indices[last - 1]]
+            t += other
+            if d.u:
+                d.u[row] = t
+        else:
+            t = d.u[row]
+        if y:
+            for entry in range(first, last):
+                y[indices[entry]] += t * values[entry]

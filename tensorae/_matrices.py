@@ -1,0 +1,74 @@
+"""Matrices in the kernels' layout: rows that start on a cache line and are padded with zeros."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.sparse as sp
+
+from . import _core
+from ._input import Array, Rows
+
+if TYPE_CHECKING:
+    from ._core.interface import SparseMatrix
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: _core.FloatType) -> Array:
+    size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
+    buffer = np.zeros(size + 64 // itemsize, dtype)
+    start = -buffer.ctypes.data % 64 // itemsize
+    return buffer[start : start + size].reshape(shape)
+
+
+def padded_zeros(*shape: int, dtype: _core.FloatType = np.float64) -> Array:
+    return aligned_zeros((*shape[:-1], _core.kernels(dtype).padded(shape[-1])), dtype)
+
+
+def padded_copy(array: Array, dtype: _core.FloatType = np.float64) -> Array:
+    out = padded_zeros(*array.shape, dtype=dtype)
+    out[..., : array.shape[-1]] = array
+    return out
+
+
+def sparse_kernel(matrix: sp.csr_array, dtype: _core.FloatType) -> SparseMatrix:
+    return _core.kernels(dtype).SparseMatrix(
+        matrix.indptr.astype(np.intp, copy=False),
+        matrix.indices.astype(np.int32, copy=False),
+        matrix.data.astype(dtype, copy=False),
+        matrix.shape[1],
+    )
+
+
+def mirror_lower(triangle: Array) -> Array:
+    """Make a matrix symmetric in place, from a lower triangle with zeros above it."""
+    for start in range(0, len(triangle), 128):  # in bands, whose transposes stay in cache
+        band = slice(start, start + 128)
+        triangle[:start, band] = triangle[band, :start].T
+        triangle[band, band] += np.tril(triangle[band, band], -1).T
+    return triangle
+
+
+def gram_matrix(
+    left: Rows,
+    right: Rows | None,
+    dtype: _core.FloatType,
+    n_threads: int,
+    scaling: Array | None = None,
+    holds_bytes: bool = False,
+) -> Array:
+    """``left' right`` (or ``left' left``) in float64, from products in dtype; it must be symmetric.
+
+    holds_bytes: the scaled values are whole numbers from -255 to 255, and the result is exact.
+    """
+    kernels, n = _core.kernels(dtype), left.n_columns
+    # The parts are summed in order. Their number ignores the thread count, and so does the result.
+    n_parts = 2 ** int(math.log2(max(1, min(64, 2**21 // n**2, left.n_rows // 512))))
+    totals, step = np.zeros((n_parts, n, n)), 256 * n_parts * max(1, 2**25 // (n * n * n_parts))
+    number_format = "int16" if holds_bytes and _core.has_fast_int16() else "full"
+    for span, block in left.blocks(step):
+        other = None if right is None else kernels.Table(right.data[span])
+        table = kernels.Table(block)
+        kernels.add_gram(table, other, scaling, totals, n_threads, holds_bytes, number_format)
+    return mirror_lower(totals.sum(axis=0))

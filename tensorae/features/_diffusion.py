@@ -1,0 +1,298 @@
+"""Diffusion maps on a neighbour graph."""
+
+from __future__ import annotations
+
+import warnings
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import qr
+from scipy.sparse.csgraph import connected_components
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from .._columns import column_statistics
+from .._estimator import (
+    COUNT,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SEED_AND_THREADS,
+    Seed,
+    all_or_nothing,
+    at_most,
+    draw_seed,
+    require_fitted,
+)
+from .._groups import distinct_rows, group_sums
+from .._input import Array, Indices, Rows, Samples, Shape, read_samples, read_training_samples
+from .._runtime import require_memory, serial_blas, thread_count
+from ._neighbours import CelledPoints, SparsePoints
+from ._spectrum import leading_eigenpairs
+from ._svd import lanczos_svd
+
+# A link never weighs less than exp(-this), so that an outlier keeps its neighbours.
+_LONGEST_LINK = 30.0
+_BLOCK_ROWS = 2**14
+
+
+class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Coordinates in which Euclidean distance is the distance of a random walk on the data.
+
+    Two rows are linked if either is among the other's nearest, with weight
+    ``exp(-d² / (s_i s_j))``; no row is linked to itself. Equal rows become one node that weighs as
+    much as all of them. Tensors are flattened.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        By default 10, or fewer if there are too few distinct rows.
+    n_neighbors : int, optional
+        By default 15, or fewer likewise. They are exact up to 100,000 distinct rows, and for sparse
+        input; beyond, about 99% of them are found.
+    alpha : float from 0 to 1
+        Density correction: each link is divided by its two ends' densities to this power. With a
+        fixed bandwidth, 1 recovers the shape of the data whatever its density.
+    t : float
+        Steps of the walk: each coordinate is multiplied by its eigenvalue to this power.
+    bandwidth : {"local", "fixed"} or float
+        The s above: each row's distance to its ``n_neighbors // 2``-th neighbour; the median of
+        those for all rows; or a distance in the input's units.
+    tol : float
+        Each eigenvector's residual, as a share of the spectral gap that the solver sees beyond it.
+    random_state : int, RandomState or Generator, optional
+    n_threads : int, optional
+
+    Attributes
+    ----------
+    embedding_ : float64 array of shape (n_samples, n_components)
+        At ``t=0`` its columns are orthonormal under the walk's stationary distribution.
+    eigenvalues_ : array
+        Of one step of the walk, falling, without that of the constant vector.
+    affinity_matrix_ : sparse array
+        The links before ``alpha``, between distinct rows in order of first appearance.
+    node_of_sample_ : array of ints
+        Each training row's number in ``affinity_matrix_``.
+    n_connected_components_ : int
+        With c pieces, the first c - 1 coordinates have eigenvalue 1 and are constant on each piece.
+        They follow the principal axes of the pieces' centres.
+    neighbor_recall_ : float
+        The share of true neighbours found, on a sample of rows; 1 where the search is exact.
+    sample_shape_ : tuple
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **SEED_AND_THREADS,
+        "n_components": [COUNT, None],
+        "n_neighbors": [COUNT, None],
+        "alpha": [Interval(Real, 0, 1, closed="both")],
+        "t": [NOT_NEGATIVE],
+        "bandwidth": [StrOptions({"local", "fixed"}), POSITIVE],
+        "tol": [POSITIVE],
+    }
+    sample_shape_: Shape
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        n_neighbors: int | None = None,
+        alpha: float = 0.5,
+        t: float = 1,
+        bandwidth: float | str = "local",
+        tol: float = 1e-4,
+        random_state: Seed = None,
+        n_threads: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_neighbors = n_neighbors
+        self.alpha = alpha
+        self.t = t
+        self.bandwidth = bandwidth
+        self.tol = tol
+        self.random_state = random_state
+        self.n_threads = n_threads
+
+    def fit(self, X: Samples, y: object = None) -> DiffusionMap:
+        """Learn from X, of shape (n_samples, I1, ..., IN) or a sparse table. y is ignored."""
+        with all_or_nothing(self), serial_blas():
+            rows, n_threads = read_training_samples(self, X), thread_count(self.n_threads)
+            column_statistics(rows, None, n_threads)  # for its checks
+            firsts, self.node_of_sample_ = distinct_rows(rows, n_threads)
+            n = len(firsts)
+            if n < 2:
+                raise ValueError(
+                    f"A diffusion map needs two distinct rows; X has n_samples={rows.n_rows}, all equal."
+                )
+            reason = f"X has {n} distinct rows"
+            k = at_most("n_components", self.n_components, 10, n - 1, reason)
+            self._n_neighbors = at_most("n_neighbors", self.n_neighbors, 15, n - 1, reason)
+            require_memory(
+                n * (60 * self._n_neighbors + 16 * k + (0 if rows.is_sparse else 20 * rows.n_columns)),
+                f"A diffusion map of {n} rows",
+                "Use fewer rows, columns (see LanczosSVD), neighbours or components.",
+            )
+            rng = np.random.default_rng(draw_seed(self.random_state))
+            self._index = self._new_index(rows, firsts, rng, n_threads)
+            self.neighbor_recall_ = self._index.recall
+
+            # From here on, nodes are in the index's order, which keeps neighbours close in memory.
+            self._place_of_node = np.argsort(self._index.order)
+            places = self._place_of_node[self.node_of_sample_]
+            self._links = self._link_neighbours(n_threads)
+            vectors = self._walk(rows, places, k, rng, n_threads)
+            self._t = self.t
+            self.embedding_ = (vectors * self._powers())[places]
+            self._sample_of_place = firsts[self._index.order]
+        if self.n_connected_components_ > 1:
+            warnings.warn(
+                f"The neighbour graph is in {self.n_connected_components_} pieces, so the first "
+                f"{min(k, self.n_connected_components_ - 1)} of {k} coordinates only tell the pieces "
+                "apart. Raise n_neighbors to join them.",
+                stacklevel=2,
+            )
+        return self
+
+    def fit_transform(self, X: Samples, y: object = None) -> Array:
+        """Fit, and return a copy of ``embedding_``."""
+        return self.fit(X).embedding_.copy()
+
+    def _new_index(
+        self, rows: Rows, firsts: Indices, rng: np.random.Generator, n_threads: int
+    ) -> CelledPoints | SparsePoints:
+        if rows.is_sparse:
+            return SparsePoints(rows.copy_of(firsts))
+        is_whole = len(firsts) == rows.n_rows and rows.in_place is not None
+        points = rows.in_place if is_whole else rows.copy_of(firsts)
+        return CelledPoints(points, self._n_neighbors + 1, rng, n_threads)
+
+    def _link_neighbours(self, n_threads: int) -> sp.csr_array:
+        k = self._n_neighbors
+        distances, ids = self._index.search_own(k + 1, n_threads)
+        n = len(ids)
+        # A row finds itself first, unless another is so near that its distance rounds to zero.
+        is_other = ids != np.arange(n)[:, None]
+        is_other[is_other.all(axis=1), -1] = False
+        distances, ids = distances[is_other].reshape(n, k), ids[is_other].reshape(n, k)
+
+        self._widths = self._local_widths(distances)
+        self._is_local = self.bandwidth == "local"
+        if not self._is_local:
+            self._widths[:] = np.median(self._widths) if self.bandwidth == "fixed" else self.bandwidth
+        index_type = np.int32 if 2 * n * k < 2**31 else np.int64
+        starts = np.arange(0, n * k + 1, k, dtype=index_type)
+        weights = self._link_weights(distances, self._widths, ids)
+        links = sp.csr_array((weights.ravel(), ids.astype(index_type).ravel(), starts), shape=(n, n))
+        del distances, ids
+        return links.maximum(links.T)
+
+    def _local_widths(self, distances: Array) -> Array:
+        return np.maximum(distances[:, max(0, self._n_neighbors // 2 - 1)], 1e-300)
+
+    def _link_weights(self, distances: Array, widths: Array, ids: Indices) -> Array:
+        with np.errstate(over="ignore"):
+            lengths = distances / widths[:, None]
+            lengths *= distances / self._widths[ids]
+        np.minimum(lengths, _LONGEST_LINK, out=lengths)
+        return np.exp(np.negative(lengths, out=lengths), out=lengths)
+
+    def _walk(
+        self, rows: Rows, places: Indices, k: int, rng: np.random.Generator, n_threads: int
+    ) -> Array:
+        """Set the eigenvalues, and return the walk's right eigenvectors."""
+        links, copies = self._links, np.bincount(places)
+        # The walk goes from i to j in proportion to links[i, j] * pull[j].
+        self._pull = copies / (links @ copies) ** self.alpha
+        outflow = links @ self._pull
+        stationary = self._pull * outflow / (self._pull @ outflow)
+        ends = np.sqrt(self._pull / outflow)
+        values = np.repeat(ends, np.diff(links.indptr))
+        values *= ends[links.indices]
+        values *= links.data
+        S = sp.csr_array((values, links.indices, links.indptr), shape=links.shape)
+
+        # For a symmetric graph "strong" is the same, and needs no transpose.
+        n_pieces, pieces = connected_components(links, connection="strong")
+        self.n_connected_components_, pieces = int(n_pieces), pieces.astype(np.intp)
+        masses, n_flat = np.bincount(pieces, stationary), min(k, n_pieces - 1)
+        self.eigenvalues_, vectors = np.ones(k), np.empty((len(pieces), k))
+        if n_flat:
+            sums, counts = group_sums(rows, pieces[places], n_pieces, None, n_threads)
+            vectors[:, :n_flat] = _piece_coordinates(sums / counts, masses, n_flat, rng)[pieces]
+        if k > n_flat:
+            known = np.sqrt(stationary / masses[pieces])
+            self.eigenvalues_[n_flat:], found = leading_eigenpairs(
+                S, pieces, known, k - n_flat, self.tol, rng, n_threads
+            )
+            np.divide(found, np.sqrt(stationary)[:, None], out=vectors[:, n_flat:])
+            # That division blows up the solver's error on outliers; their neighbours know better.
+            faint = np.flatnonzero(stationary < 1e-4 * np.median(stationary))
+            sure = np.flatnonzero(np.abs(self.eigenvalues_) > 0.1)
+            steps = sp.diags_array(1 / outflow[faint]) @ links[faint] @ sp.diags_array(self._pull)
+            vectors[np.ix_(faint, sure)] = (steps @ vectors)[:, sure] / self.eigenvalues_[sure]
+        vectors *= np.where(vectors.max(axis=0) < -vectors.min(axis=0), -1, 1)
+        return vectors
+
+    def _powers(self) -> Array:
+        """eigenvalue^t; a negative one keeps its sign under a t that is not whole."""
+        sizes = np.abs(self.eigenvalues_) ** self._t
+        return sizes if self._t % 2 == 0 else np.copysign(sizes, self.eigenvalues_)
+
+    def transform(self, X: Samples) -> Array:
+        """Embed rows by one step of the walk from each to its neighbours (Nyström's extension).
+
+        As a row nears a training row, its result moves smoothly to that row's embedding.
+        """
+        require_fitted(self)
+        rows, k = read_samples(self, X), self._n_neighbors
+        distances, ids = self._index.search(rows, k + 1, thread_count(self.n_threads))
+        out = np.empty((rows.n_rows, len(self.eigenvalues_)))
+        for start in range(0, rows.n_rows, _BLOCK_ROWS):
+            span = slice(start, start + _BLOCK_ROWS)
+            out[span] = self._extend(distances[span], ids[span])
+        return out
+
+    def _extend(self, distances: Array, ids: Indices) -> Array:
+        n, k = ids.shape
+        widths = self._local_widths(distances) if self._is_local else np.full(n, self._widths[0])
+        steps = self._link_weights(distances, widths, ids) * self._pull[ids]
+        steps /= steps.sum(axis=1, keepdims=True)
+        samples = self._sample_of_place[ids]
+        walk = sp.csr_array(
+            (steps.ravel(), samples.ravel(), np.arange(0, n * k + 1, k)), (n, len(self.embedding_))
+        )
+        # Dividing by a small eigenvalue would give noise far outside the embedding.
+        gains = 1 / np.copysign(np.maximum(np.abs(self.eigenvalues_), 0.1), self.eigenvalues_)
+        nearness = (1 - distances[:, :1] / np.maximum(distances[:, 1:2], 1e-300)) ** 2
+        stepped = (walk @ self.embedding_) * gains
+        return nearness * self.embedding_[samples[:, 0]] + (1 - nearness) * stepped
+
+    @property
+    def affinity_matrix_(self) -> sp.csr_array:
+        links = self._links[self._place_of_node][:, self._place_of_node]
+        links.sort_indices()
+        return links
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.eigenvalues_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        return tags
+
+
+def _piece_coordinates(centres: Array, masses: Array, k: int, rng: np.random.Generator) -> Array:
+    """k functions of the piece, orthonormal under its mass and orthogonal to the constant.
+
+    Any such functions are eigenvectors. The leading principal axes of the pieces' centres keep even
+    two coordinates informative.
+    """
+    roots = np.sqrt(masses)[:, None]
+    spread = roots * (centres - masses @ centres)
+    axes = lanczos_svd(spread, min(k, *spread.shape), n_threads=1)[0]
+    rest = rng.standard_normal((len(masses), k - axes.shape[1]))
+    return qr(np.hstack([roots, axes, rest]), mode="economic")[0][:, 1:] / roots

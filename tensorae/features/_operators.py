@@ -1,0 +1,264 @@
+"""The matrix ``(A - offset) * factor``, as the products that the Krylov methods need.
+
+Vectors are float64 and padded. The matrix is never formed: a sparse A stays sparse.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator
+
+from .. import _core
+from .._columns import ColumnStatistics, unit_factor
+from .._input import Array, Rows
+from .._matrices import gram_matrix, mirror_lower, padded_copy, sparse_kernel
+from .._runtime import require_memory
+from ._projection import Projection
+
+if TYPE_CHECKING:
+    from .._core.interface import Operator
+
+_LARGEST_GRAM = 6000
+
+
+class Matrix(ABC):
+    n_rows: int
+    n_columns: int
+    n_threads: int
+
+    @abstractmethod
+    def times(self, x: Array, out: Array) -> None:
+        """out = A x"""
+
+    @abstractmethod
+    def transposed_times(self, u: Array, out: Array) -> None:
+        """out = A' u"""
+
+    @abstractmethod
+    def normal(self, x: Array, out: Array) -> None:
+        """out = A' A x"""
+
+
+class OperatorMatrix(Matrix):
+    """A user's LinearOperator."""
+
+    def __init__(self, operator: LinearOperator, n_threads: int) -> None:
+        self.operator, self.n_threads = operator, n_threads
+        self.n_rows, self.n_columns = operator.shape
+
+    def times(self, x: Array, out: Array) -> None:
+        out[: self.n_rows] = self._checked(self.operator.matvec(x[: self.n_columns].copy()))
+
+    def transposed_times(self, u: Array, out: Array) -> None:
+        out[: self.n_columns] = self._checked(self.operator.rmatvec(u[: self.n_rows].copy()))
+
+    def normal(self, x: Array, out: Array) -> None:
+        u = np.empty(self.n_rows)
+        self.times(x, u)
+        self.transposed_times(u, out)
+
+    @staticmethod
+    def _checked(product: Array) -> Array:
+        if np.iscomplexobj(product) or not np.isfinite(product).all():
+            raise ValueError("The operator's products must be real and finite.")
+        return product
+
+
+class StoredMatrix(Matrix):
+    """A table in memory, with entries of size 1 at most.
+
+    squared_norm sums the squares of the numbers that its products really multiply, and so sets the
+    scale of their rounding errors.
+    """
+
+    squared_norm: float
+
+    @abstractmethod
+    def prefers_gram(self, n_steps: int) -> bool:
+        """Whether forming A'A, and that many products with it, beats that many with A and A'."""
+
+    @abstractmethod
+    def gram(self, dtype: _core.FloatType) -> Array:
+        """A'A in float64, from products in that type."""
+
+    @abstractmethod
+    def project(self, matrix: Array, dtype: _core.FloatType) -> Array:
+        """A @ matrix"""
+
+
+class DenseMatrix(StoredMatrix):
+    def __init__(
+        self, rows: Rows, offset: Array, factor: Array, squared_norm: float, n_threads: int
+    ) -> None:
+        self.rows, self.offset, self.factor = rows, offset, factor
+        self.n_rows, self.n_columns = rows.n_rows, rows.n_columns
+        self.squared_norm, self.n_threads = squared_norm, n_threads
+
+    @cached_property
+    def _kernel(self) -> Operator:
+        kernels, table = _core.kernels(np.float64), self.rows.in_place
+        if table is None or table.strides[1] != table.itemsize:  # many passes repay one copy
+            table = self.rows.copy_of(slice(None))
+        scaling = np.stack([self.offset, self.factor])
+        return kernels.Operator(kernels.Table(table), self.n_columns, self.n_threads, scaling)
+
+    def times(self, x: Array, out: Array) -> None:
+        self._kernel.apply(x, out, None)
+
+    def transposed_times(self, u: Array, out: Array) -> None:
+        self._kernel.apply(None, u, out)
+
+    def normal(self, x: Array, out: Array) -> None:
+        self._kernel.apply(x, None, out)
+
+    def prefers_gram(self, n_steps: int) -> bool:
+        # The tile does half of A'A at about 20 times the rate of a product with a vector.
+        cost = self.n_columns * (self.n_rows / 20 + n_steps / 2)
+        return self.n_columns <= _LARGEST_GRAM and cost < n_steps * self.n_rows
+
+    def gram(self, dtype: _core.FloatType) -> Array:
+        if self.rows.dtype not in (np.uint8, np.bool_):
+            scaling = np.stack([self.offset, self.factor])
+            return gram_matrix(self.rows, None, dtype, self.n_threads, scaling)
+        # Bytes less a whole number multiply exactly in 16 bits. The offset is 0 or the mean, so
+        # what is left of it, r, takes n r r' from the result.
+        whole = np.round(self.offset)
+        scaling, rest = np.stack([whole, np.ones_like(whole)]), self.offset - whole
+        gram = gram_matrix(self.rows, None, np.float32, self.n_threads, scaling, holds_bytes=True)
+        gram -= np.outer(self.n_rows * rest, rest)
+        gram *= np.outer(self.factor, self.factor)
+        return gram
+
+    def project(self, matrix: Array, dtype: _core.FloatType) -> Array:
+        projection = Projection(matrix, self.offset, self.factor, dtype, for_sparse=False)
+        return projection.apply(self.rows, self.n_threads)
+
+
+class SparseMatrix(StoredMatrix):
+    """``table - outer(left, right)``, where the outer product, if any, does the centring."""
+
+    def __init__(
+        self, table: sp.csr_array, centring: tuple[Array, Array] | None, n_threads: int
+    ) -> None:
+        self.table, self.n_threads, self.is_centred = table, n_threads, centring is not None
+        self.n_rows, self.n_columns = table.shape
+        self.squared_norm = float(table.data @ table.data)
+        self.lengths = np.diff(table.indptr)
+        if centring is not None:
+            self.left, self.right = map(padded_copy, centring)
+            # A'A = table' table - outer(right, cross) - outer(cross, right)
+            self.cross = padded_copy(centring[0] @ table)
+            self.cross -= self.left @ self.left / 2 * self.right
+
+    @cached_property
+    def _kernel(self) -> Operator:
+        order = np.argsort(np.minimum(self.lengths, 255).astype(np.uint8), kind="stable")
+        matrix = sparse_kernel(self.table, np.float64)
+        return _core.kernels(np.float64).Operator(matrix, self.n_columns, self.n_threads, None, order)
+
+    def times(self, x: Array, out: Array) -> None:
+        self._kernel.apply(x, out, None)
+        if self.is_centred:
+            out -= (self.right @ x) * self.left
+
+    def transposed_times(self, u: Array, out: Array) -> None:
+        self._kernel.apply(None, u, out)
+        if self.is_centred:
+            out -= (self.left @ u) * self.right
+
+    def normal(self, x: Array, out: Array) -> None:
+        self._kernel.apply(x, None, out)
+        if self.is_centred:
+            out -= (self.cross @ x) * self.right + (self.right @ x) * self.cross
+
+    def prefers_gram(self, n_steps: int) -> bool:
+        # In units of one stored entry's share of a product with A and A'.
+        forming = np.square(self.lengths, dtype=np.float64).sum() / 2 + 10 * self.table.nnz
+        cost = forming + (4 + n_steps / 8) * self.n_columns**2
+        return self.n_columns <= _LARGEST_GRAM and cost < n_steps * (self.table.nnz + self.n_rows)
+
+    def gram(self, dtype: _core.FloatType) -> Array:
+        kernels, n = _core.kernels(np.float64), self.n_columns
+        gram = np.zeros((n, n))
+        kernels.add_sparse_gram(kernels.Table(self.table), gram, self.n_threads)
+        mirror_lower(gram)
+        if self.is_centred:
+            gram -= np.stack([self.right, self.cross], 1)[:n] @ np.stack([self.cross, self.right])[:, :n]
+        return gram
+
+    def project(self, matrix: Array, dtype: _core.FloatType) -> Array:
+        zeros = np.zeros(self.n_columns)
+        projection = Projection(matrix, zeros, zeros + 1, np.float64, for_sparse=True)
+        out = projection.apply(Rows(self.table), self.n_threads)
+        if self.is_centred:
+            out -= np.outer(self.left[: self.n_rows], self.right[: self.n_columns] @ matrix)
+        return out.astype(dtype, copy=False)
+
+
+def normalising_factor(statistics: ColumnStatistics, offset: Array, factor: Array) -> float:
+    """A power of two that brings the largest entry of ``(A - offset) * factor`` to about 1."""
+    farthest = np.maximum(statistics.highest - offset, offset - statistics.lowest)
+    return unit_factor(float((farthest * factor).max()))
+
+
+def stored_matrix(
+    rows: Rows,
+    statistics: ColumnStatistics,
+    offset: Array,
+    factor: Array,
+    transpose: bool,
+    n_threads: int,
+) -> StoredMatrix:
+    """``(rows - offset) * factor`` or its transpose; the offset is all zeros or the mean."""
+    if rows.is_sparse:
+        return _sparse_matrix(rows.data, statistics, offset, factor, transpose, n_threads)
+    squares = (np.sqrt(statistics.variance) * factor) ** 2 + ((statistics.mean - offset) * factor) ** 2
+    squared_norm = rows.n_rows * float(squares.sum())
+    if transpose:  # the kernels scale columns only, so apply the scaling while turning the table
+        require_memory(
+            8 * rows.n_rows * rows.n_columns,
+            "A table with more columns than rows, copied in float64,",
+            "Use fewer rows or columns.",
+        )
+        turned = np.empty((rows.n_columns, rows.n_rows))
+        for span, block in rows.blocks(32):
+            turned[:, span] = ((block - offset) * factor).T
+        rows, offset, factor = Rows(turned), np.zeros(rows.n_rows), np.ones(rows.n_rows)
+    return DenseMatrix(rows, offset, factor, squared_norm, n_threads)
+
+
+def _sparse_matrix(
+    table: sp.csr_array,
+    statistics: ColumnStatistics,
+    offset: Array,
+    factor: Array,
+    transpose: bool,
+    n_threads: int,
+) -> SparseMatrix:
+    values = table.data.astype(np.float64)
+    # Only a column without zeros can lie far from the origin, and that one can be centred in place.
+    is_full = (offset != 0) & ((statistics.lowest > 0) | (statistics.highest < 0))
+    if is_full.any():
+        values -= (offset * is_full)[table.indices]
+    values *= factor[table.indices] if np.ptp(factor) else factor[0]
+    table = sp.csr_array((values, table.indices, table.indptr), shape=table.shape)
+    left, right = np.ones(table.shape[0]), offset * ~is_full * factor
+    is_centred = right.any()
+    if transpose:
+        table, left, right = table.T.tocsr(), right, left
+    return SparseMatrix(table, (left, right) if is_centred else None, n_threads)
+
+
+class GramProduct:
+    """Products with a formed A'A."""
+
+    def __init__(self, gram: Array, n_threads: int) -> None:
+        self.kernel = _core.kernels(np.float64).Operator(padded_copy(gram), len(gram), n_threads)
+
+    def __call__(self, x: Array, out: Array) -> None:
+        self.kernel.apply(x, out, None)

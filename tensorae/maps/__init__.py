@@ -1,0 +1,5 @@
+"""Self-organising maps."""
+
+from ._som import SelfOrganizingMap
+
+__all__ = ["SelfOrganizingMap"]

@@ -1,0 +1,85 @@
+"""The grid of a map's nodes. Node ``row * n_columns + column`` is 1 away from those it touches."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._input import Array, Indices
+
+
+@dataclass(frozen=True)
+class Lattice:
+    n_rows: int
+    n_columns: int
+    is_hexagonal: bool  # odd rows are shifted half a step to the right
+    is_toroidal: bool
+
+    def __post_init__(self) -> None:
+        if self.is_hexagonal and self.is_toroidal and self.n_rows % 2:
+            raise ValueError(
+                f"A hexagonal torus needs an even number of rows to close; got {self.n_rows}."
+            )
+
+    @property
+    def n_nodes(self) -> int:
+        return self.n_rows * self.n_columns
+
+    @property
+    def _row_height(self) -> float:
+        return math.sqrt(3) / 2 if self.is_hexagonal else 1.0
+
+    def positions(self) -> Array:
+        """(x, y) of each node."""
+        rows, columns = np.divmod(np.arange(self.n_nodes), self.n_columns)
+        return np.column_stack([columns + rows % 2 * self.is_hexagonal / 2, rows * self._row_height])
+
+    def _wrapped(self, gaps: Array, period: float) -> Array:
+        gaps = np.abs(gaps)
+        return np.minimum(gaps, period - gaps) if self.is_toroidal else gaps
+
+    def are_adjacent(self, some: Indices, others: Indices) -> Array:
+        """Among the six neighbours, or on a rectangular lattice the eight."""
+        positions = self.positions()
+        dx, dy = (positions[some] - positions[others]).T
+        dx, dy = self._wrapped(dx, self.n_columns), self._wrapped(dy, self.n_rows * self._row_height)
+        return dx**2 + dy**2 < (1.1 if self.is_hexagonal else 2.1)
+
+    def touching_pairs(self) -> tuple[Indices, Indices]:
+        """Each pair of nodes that share a side, once."""
+        nodes = np.arange(self.n_nodes)
+        rows, columns = np.divmod(nodes, self.n_columns)
+        steps = [(0, 1), (1, 0), *([(1, 2 * (rows % 2) - 1)] if self.is_hexagonal else [])]
+        pairs = []
+        for down, right in steps:
+            row, column = rows + down, columns + right
+            other = row % self.n_rows * self.n_columns + column % self.n_columns
+            is_inside = (row < self.n_rows) & (column >= 0) & (column < self.n_columns)
+            keys = np.minimum(nodes, other) * self.n_nodes + np.maximum(nodes, other)
+            pairs.append(keys[(is_inside | self.is_toroidal) & (other != nodes)])
+        return np.divmod(np.unique(np.concatenate(pairs)), self.n_nodes)
+
+    def smooth(self, values: Array, radius: float) -> Array:
+        """H @ values, with ``H[i, j] = exp(-distance(i, j)² / 2 radius²)``.
+
+        The Gaussian splits into one factor along the rows and one across them. On a hexagonal
+        lattice, the first depends on whether the two rows are shifted against each other.
+        """
+
+        def gaussian(n: int, step: float, shift: float) -> Array:
+            gaps = self._wrapped(np.subtract.outer(np.arange(n) + shift, np.arange(n)), n) * step
+            exponents = (gaps / radius) ** 2 / 2
+            return np.exp(-np.minimum(exponents, 200)) * (exponents < 200)  # subnormals are slow
+
+        grid = values.reshape(self.n_rows, self.n_columns, -1)
+        down = gaussian(self.n_rows, self._row_height, 0)
+        out, n_kinds = np.zeros(grid.shape), 2 if self.is_hexagonal else 1
+        for source in range(min(n_kinds, self.n_rows)):
+            rows = grid[source::n_kinds]
+            spread = (down[:, source::n_kinds] @ rows.reshape(len(rows), -1)).reshape(grid.shape)
+            for target in range(n_kinds):
+                along = gaussian(self.n_columns, 1, (target - source) / 2)
+                out[target::n_kinds] += along @ spread[target::n_kinds]
+        return out.reshape(values.shape)
