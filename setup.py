@@ -32,6 +32,7 @@ AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefe
 VNNI = [*AVX512, "-mavx512vnni"]
 # name: (bytes in a vector, flags, precisions)
 VARIANTS = {
+    "wide": (64, [], (32, 64)),  # for tests: the AVX-512 layout, from generic primitives
     "portable": (16, [], (32, 64)),
     "avx2": (32, AVX2, (32, 64)),
     "avx512": (64, AVX512, (32, 64)),
@@ -51,7 +52,7 @@ DIRECTIVES = {
 def kernel_extensions():
     GENERATED.mkdir(parents=True, exist_ok=True)
     depends = [str(path) for path in (*CORE.glob("*.h"), *CORE.glob("*.pxi"))]
-    for name in os.environ.get("TENSORAE_BUILD_VARIANTS", ",".join(VARIANTS)).split(","):
+    for name in os.environ.get("TENSORAE_BUILD_VARIANTS", ",".join(list(VARIANTS)[1:])).split(","):
         vector_bytes, flags, precisions = VARIANTS[name]
         for bits in precisions:
             source = GENERATED / f"{name}_float{bits}.pyx"

@@ -55,6 +55,13 @@ def fastest(times: Mapping[str, float], names: Iterable[str]) -> str:
     return min(names, key=times.__getitem__)
 
 
+def compared(times: Mapping[str, float]) -> list[str]:
+    """Table cells: our time, the fastest peer's with its name, and their ratio."""
+    peer = fastest(times, set(times) - {"ours"})
+    ratio = times[peer] / times["ours"]
+    return [duration(times["ours"]), f"{duration(times[peer])} ({peer})", f"**{ratio:.1f}x**"]
+
+
 def duration(seconds: float) -> str:
     unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
     return f"{seconds * scale:.3g} {unit}"

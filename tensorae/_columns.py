@@ -37,9 +37,10 @@ def column_statistics(
     weights = np.ones(rows.n_rows) if weights is None else weights / weights.max()
     statistics, origin = np.zeros((6, stride)), np.zeros(stride)
     statistics[0], statistics[1] = np.inf, -np.inf
-    if not rows.is_sparse:  # sums about a real sample keep their digits far from zero
-        sample = rows.copy_of(np.array([weights.argmax()]))[0]
-        origin[:n] = np.where(np.isfinite(sample), sample, 0)
+    # Sums about a real sample keep their digits far from zero.
+    sample = rows.copy_of(np.array([weights.argmax()]))
+    sample = (sample.toarray() if rows.is_sparse else sample)[0]
+    origin[:n] = np.where(np.abs(sample, dtype=np.float64) <= LARGEST_VALUE, sample, 0)
     for span, block in rows.blocks(rows.n_rows if rows.is_sparse else 2**26 // n):
         table = kernels.Table(block)
         kernels.add_column_statistics(table, weights[span], origin, statistics, n_threads)
@@ -48,6 +49,8 @@ def column_statistics(
     total_weight = weights.sum()
     if rows.is_sparse:
         has_zero = occupied + missing < total_weight * (1 - 1e-9)
+        zeros = has_zero * (total_weight - occupied - missing)
+        total, squares = total - zeros * origin[:n], squares + zeros * origin[:n] ** 2
         lowest = np.where(has_zero, np.minimum(lowest, 0), lowest)
         highest = np.where(has_zero, np.maximum(highest, 0), highest)
     is_too_large = max(-lowest.min(), highest.max()) > LARGEST_VALUE

@@ -26,7 +26,7 @@ class Rows:
     """Samples as flat rows. Kernels read them in place where they can, else a copied block."""
 
     def __init__(self, data: Array | sp.csr_array) -> None:
-        self.data = data
+        self.data: Block = data
         self.sample_shape: Shape = data.shape[1:]
         self.n_rows: int = data.shape[0]
         self.n_columns = math.prod(self.sample_shape)

@@ -17,12 +17,15 @@ from sklearn.utils import estimator_checks
 
 import tensorae as ta
 
-DEFAULTS = [ta.TensorAutoencoder(), ta.TensorClassifier()]
+DEFAULTS = [ta.TensorAutoencoder(), ta.TensorClassifier(), ta.LanczosSVD(), ta.DiffusionMap(), ta.SelfOrganizingMap()]
 QUICK = [
     ta.TensorAutoencoder([60, 5], n_epochs=2, noise=0.1),
     ta.TensorClassifier(ta.TensorAutoencoder([60], n_epochs=2), n_epochs=2),
+    ta.LanczosSVD(3, center=True),
+    ta.DiffusionMap(4),
+    ta.SelfOrganizingMap((5, 4), n_epochs=3),
 ]
-ENDLESS = [ta.TensorAutoencoder([128], n_epochs=10**6)]
+ENDLESS = [ta.TensorAutoencoder([128], n_epochs=10**6), ta.SelfOrganizingMap(n_epochs=10**6)]
 
 
 def name_of(model):
@@ -48,6 +51,7 @@ def features(model, X):
     return fit(clone(model), X).transform(X)
 
 
+@pytest.mark.filterwarnings("ignore:The neighbour graph")
 @estimator_checks.parametrize_with_checks(DEFAULTS)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -37,6 +37,6 @@ def has_openmp():
 
 def supported_variants():
     """The kernel variants that this processor runs, slowest first."""
-    runs = {"portable": True, "avx2": RUNS_AVX2, "avx512": RUNS_AVX512,
+    runs = {"wide": True, "portable": True, "avx2": RUNS_AVX2, "avx512": RUNS_AVX512,
             "avx512vnni": RUNS_AVX512VNNI, "avx512bf16": RUNS_AVX512BF16}
     return [name for name in runs if runs[name]]

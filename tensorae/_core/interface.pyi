@@ -80,20 +80,48 @@ class Operator:
         n_columns: int,
         n_threads: int,
         scaling: _Array | None = None,
-        order: _Array | None = None,
     ) -> None: ...
-    def apply(self, x: _Array | None, u: _Array | None, y: _Array | None, n_rows: int = -1) -> None: ...
+    def apply(
+        self, x: _Array | None, u: _Array | None, y: _Array | None, n_rows: int = -1
+    ) -> None: ...
 
 class DenseIndex:
-    def __init__(self, points: _Array, n_columns: int, starts: _Array, centres: _Array, kind: str, format: str) -> None: ...
-    def search(self, queries: Table, factor: float, order: _Array, edges: _Array, homes: _Array, reach: float, hints: _Array | None, distances: _Array, ids: _Array, n_threads: int) -> None: ...
+    def __init__(
+        self,
+        points: _Array,
+        n_columns: int,
+        starts: _Array,
+        centres: _Array,
+        kind: str,
+        format: str,
+        n_threads: int,
+        measured: _Array | None = None,
+        measured_columns: int = 0,
+    ) -> None: ...
+    def search(
+        self,
+        queries: Table,
+        factor: float,
+        order: _Array,
+        edges: _Array,
+        homes: _Array,
+        reach: float,
+        hints: _Array | None,
+        distances: _Array,
+        ids: _Array,
+        n_threads: int,
+        sketches: Table | None = None,
+    ) -> None: ...
 
 class SparseIndex:
     def __init__(self, points: Table, by_column: SparseMatrix, factor: float) -> None: ...
-    def search(self, queries: Table, first: int, last: int, distances: _Array, ids: _Array, n_threads: int) -> None: ...
+    def search(
+        self, queries: Table, first: int, last: int, distances: _Array, ids: _Array, n_threads: int
+    ) -> None: ...
 
 class Kernels(Protocol):
     INPUT_LIMIT: float
+    SKETCH_ALLOWANCE: float
 
     def padded(self, width: int) -> int: ...
     def fill_uniform(
@@ -108,10 +136,40 @@ class Kernels(Protocol):
     def add_column_statistics(
         self, table: Table, weights: _Array, origin: _Array, statistics: _Array, n_threads: int
     ) -> None: ...
-    def add_group_sums(self, table: Table, groups: _Array, weights: _Array, sums: _Array, masses: _Array | None, n_threads: int) -> None: ...
+    def add_group_sums(
+        self,
+        table: Table,
+        groups: _Array,
+        weights: _Array,
+        sums: _Array,
+        masses: _Array | None,
+        n_threads: int,
+    ) -> None: ...
+    def are_whole_numbers(
+        self, table: Table, scaling: _Array, tolerance: float, n_threads: int
+    ) -> bool: ...
     def fingerprint_rows(self, table: Table, out: _Array, n_threads: int) -> None: ...
-    def multiply_into(self, left: SparseMatrix | _Array, right: _Array, out: _Array, n_columns: int, n_threads: int, scale: float = 1, shift: float = 0, carry: float = 0) -> None: ...
-    def add_gram(self, left: Table, right: Table | None, scaling: _Array | None, totals: _Array, n_threads: int, holds_bytes: bool = False, format: str = "full") -> None: ...
+    def multiply_into(
+        self,
+        left: SparseMatrix | _Array,
+        right: _Array,
+        out: _Array,
+        n_columns: int,
+        n_threads: int,
+        scale: float = 1,
+        shift: float = 0,
+        carry: float = 0,
+    ) -> None: ...
+    def add_gram(
+        self,
+        left: Table,
+        right: Table | None,
+        scaling: _Array | None,
+        totals: _Array,
+        n_threads: int,
+        holds_bytes: bool = False,
+        format: str = "full",
+    ) -> None: ...
     def add_sparse_gram(self, table: Table, total: _Array, n_threads: int) -> None: ...
 
     SparseMatrix: type[SparseMatrix]

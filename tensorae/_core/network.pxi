@@ -117,12 +117,6 @@ cdef class Network:
         return not net.batch.has_bad_value
 
 
-cdef SparseRows new_sparse_rows(Arena arena, Py_ssize_t n_rows, Py_ssize_t n_entries) except *:
-    return SparseRows(<Py_ssize_t*>arena.take(n_rows + 2, sizeof(Py_ssize_t)),
-                      <int32_t*>arena.take(n_entries, sizeof(int32_t)),
-                      arena.reals(n_entries))
-
-
 cdef inline Py_ssize_t source_row(const Batch* batch, Py_ssize_t row) noexcept nogil:
     return batch.chosen[row] if batch.chosen else batch.first_row + row
 

@@ -11,8 +11,8 @@ cdef enum:
 cdef struct OperatorData:
     const RowData* rows        # dense rows, converted as they are read; or
     const real* padded_rows    # rows that can be used where they lie; or
-    SparseRows sparse
-    const Py_ssize_t* order    # of the sparse rows, by length, so that loop ends are predictable
+    SparseRows sparse          # sparse rows, part after part, each by length
+    Py_ssize_t* order          # their numbers
     Scaling scaling
     Py_ssize_t n_rows, n_columns, stride, n_parts
     const real* x
@@ -32,22 +32,18 @@ cdef class Operator:
     cdef double row_size
     cdef real* partial_sums
 
-    def __cinit__(self, matrix, Py_ssize_t n_columns, int n_threads, scaling=None, order=None):
-        """matrix: a Table with its scaling, a SparseMatrix with its order, or a padded array."""
+    def __cinit__(self, matrix, Py_ssize_t n_columns, int n_threads, scaling=None):
+        """matrix: a Table with its scaling, a SparseMatrix, or a padded array."""
         cdef OperatorData* d = &self.data
         cdef const real[:, ::1] array
-        cdef const Py_ssize_t[::1] places
-        self.arena, self.owners = Arena(), (matrix, scaling, order)
+        self.arena, self.owners = Arena(), (matrix, scaling)
         d.n_columns, d.stride, self.row_size = n_columns, padded(n_columns), n_columns
         if isinstance(matrix, Table):
             d.rows, d.scaling = &(<Table>matrix).rows, scaling_in(scaling, n_columns)
             self.n_rows, fits = d.rows.n_rows, d.rows.n_columns == n_columns
         elif isinstance(matrix, SparseMatrix):
-            d.sparse, self.n_rows = (<SparseMatrix>matrix).rows, (<SparseMatrix>matrix).n_rows
-            places, self.row_size = order, 4.0 * d.sparse.starts[self.n_rows] / self.n_rows
-            d.order = &places[0]
-            fits = ((<SparseMatrix>matrix).n_columns == n_columns and len(order) == self.n_rows
-                    and 0 <= order.min() <= order.max() < self.n_rows)
+            fits = (<SparseMatrix>matrix).n_columns == n_columns
+            self.deal_rows(matrix)
         else:
             array = matrix
             d.padded_rows, self.n_rows = &array[0, 0], array.shape[0]
@@ -56,6 +52,29 @@ cdef class Operator:
             raise ValueError("the matrix does not match its description")
         self.team = new_team(self.arena, n_threads, ROWS_AT_ONCE * d.stride)
         self.partial_sums = self.arena.reals(self.count_parts(self.n_rows) * d.stride)
+
+    cdef deal_rows(self, SparseMatrix matrix):
+        """Copy the rows so that each part is one stream, and its loops end predictably."""
+        cdef OperatorData* d = &self.data
+        cdef SparseRows rows = matrix.rows
+        cdef Py_ssize_t n = matrix.n_rows, part, i, row, length, place = 0
+        self.n_rows, self.row_size = n, 4.0 * rows.starts[n] / n
+        lengths = np.diff(<Py_ssize_t[:n + 1]>rows.starts)
+        cdef Py_ssize_t[::1] by_length = np.argsort(np.uint8(lengths.clip(0, 255)), kind="stable")
+        cdef Py_ssize_t n_parts = self.count_parts(n)
+        d.sparse = new_sparse_rows(self.arena, n, rows.starts[n])
+        d.order = <Py_ssize_t*>self.arena.take(n, sizeof(Py_ssize_t))
+        d.sparse.starts[0] = 0
+        for part in range(n_parts):
+            for i from part <= i < n by n_parts:
+                row = d.order[place] = by_length[i]
+                length = rows.starts[row + 1] - rows.starts[row]
+                memcpy(d.sparse.indices + d.sparse.starts[place], rows.indices + rows.starts[row],
+                       length * sizeof(int32_t))
+                memcpy(d.sparse.values + d.sparse.starts[place], rows.values + rows.starts[row],
+                       length * sizeof(real))
+                d.sparse.starts[place + 1] = d.sparse.starts[place] + length
+                place += 1
 
     cdef Py_ssize_t count_parts(self, Py_ssize_t n_rows) noexcept:
         """A power of two, low enough that adding the parts' vectors up stays cheap."""
@@ -78,7 +97,7 @@ cdef class Operator:
                 or (y is not None and y.shape[0] != d.stride)
                 or (u is not None and u.shape[0] < d.n_rows)):
             raise ValueError("the vectors do not match the matrix")
-        d.x = NULL if x is None else &x[0]
+        d.x = NULL if x is None else <real*>&x[0]
         d.u = NULL if u is None else &u[0]
         d.y = NULL if y is None else &y[0]
         d.partial_sums = self.partial_sums if d.y else NULL
@@ -156,11 +175,11 @@ cdef void apply_sparse_part(void* job, Py_ssize_t part, real* _scratch) noexcept
     cdef const int32_t* indices = d.sparse.indices
     cdef const real* values = d.sparse.values
     cdef real* y = start_part(&d, part)
-    cdef Py_ssize_t place, row, first, last, entry
+    cdef Py_ssize_t place, first, last, entry
     cdef real t, other
-    for place from part <= place < d.n_rows by d.n_parts:
-        row = d.order[place]
-        first, last = d.sparse.starts[row], d.sparse.starts[row + 1]
+    for place in range(part_start(d.n_rows, 1, d.n_parts, part),
+                       part_start(d.n_rows, 1, d.n_parts, part + 1)):
+        first, last = d.sparse.starts[place], d.sparse.starts[place + 1]
         if d.x:
             t = other = 0
             for entry in range(first, last - 1, 2):
@@ -170,9 +189,13 @@ cdef void apply_sparse_part(void* job, Py_ssize_t part, real* _scratch) noexcept
                 t += values[last - 1] * d.x[indices[last - 1]]
             t += other
             if d.u:
-                d.u[row] = t
+                d.u[d.order[place]] = t
         else:
-            t = d.u[row]
+            t = d.u[d.order[place]]
         if y:
-            for entry in range(first, last):
+            for entry in range(first, last - 1, 2):  # a row's columns differ: load both first
+                other = y[indices[entry + 1]] + t * values[entry + 1]
                 y[indices[entry]] += t * values[entry]
+                y[indices[entry + 1]] = other
+            if (last - first) & 1:
+                y[indices[last - 1]] += t * values[last - 1]

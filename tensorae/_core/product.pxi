@@ -10,8 +10,9 @@ ctypedef void (*Finish)(void* job, real* sums, Py_ssize_t row, Py_ssize_t column
 cdef enum:
     GROUP_ROWS = 48       # rows of the left operand packed at a time: whole tiles and whole vectors
     CARRIED_ROWS = 192    # most rows in a block whose sums are carried from one depth to the next
-    BLOCK_COLUMNS = 256
+    BLOCK_COLUMNS = 512
     SPARSE_VECTORS = 10   # sums that a sparse row keeps in registers
+    SPARSE_AHEAD = 40     # entries; their rows of the right operand lie anywhere in memory
     COMPACT = 20000       # reals in a right operand that stays in cache as it lies
     SUMS_STRIDE = BLOCK_COLUMNS + PADDING
     # A task's scratch holds, in this order:
@@ -53,6 +54,12 @@ cdef struct Prefetcher:
     # Deals a rectangle out to a series of tiles, band of rows by band of rows.
     Rectangle area
     Py_ssize_t band, row, column
+
+
+cdef SparseRows new_sparse_rows(Arena arena, Py_ssize_t n_rows, Py_ssize_t n_entries) except *:
+    return SparseRows(<Py_ssize_t*>arena.take(n_rows + 2, sizeof(Py_ssize_t)),
+                      <int32_t*>arena.take(n_entries, sizeof(int32_t)),
+                      arena.reals(n_entries))
 
 
 cdef inline Product new_product(Py_ssize_t first_row, Py_ssize_t last_row, Py_ssize_t n_columns,
@@ -106,11 +113,15 @@ cdef inline int add_sparse_vectors(const Product* p, real* sums, Py_ssize_t row,
     sums, column = sums + done[0], column + done[0]
     cdef vec total[SPARSE_VECTORS]
     cdef const real* right
-    cdef Py_ssize_t entry
+    cdef Py_ssize_t entry, last_entry = p.sparse.starts[p.last_row] - 1
     cdef int v
     for v in range(n_vectors):
         total[v] = load(sums + v * LANES) if p.n_terms else splat(0)
     for entry in range(p.sparse.starts[row], p.sparse.starts[row + 1]):
+        right = (p.sparse_right.data + column
+                 + p.sparse.indices[min(entry + SPARSE_AHEAD, last_entry)] * p.sparse_right.stride)
+        for v from 0 <= v < n_vectors * LANES by 64 // sizeof(real):
+            prefetch(right + v)
         right = p.sparse_right.data + p.sparse.indices[entry] * p.sparse_right.stride + column
         for v in range(n_vectors):
             total[v] += splat(p.sparse.values[entry]) * load(right + v * LANES)

@@ -26,6 +26,7 @@ ctypedef double (*Measure)(const void* points, const Query* query, Py_ssize_t po
 cdef struct Screen:
     Py_ssize_t k
     double slack
+    bint is_one_sided          # the products bound distances from below only
     Measure measure
     const void* points
     # The points being screened, and the rows of the product:
@@ -82,6 +83,8 @@ cdef inline void start_query(Query* query, double* distances, Py_ssize_t* ids,
 
 
 cdef void offer(const Screen* s, Query* query, Py_ssize_t point) noexcept nogil:
+    if point == query.ids[0]:
+        return
     cdef double distance = s.measure(s.points, query, point)
     cdef Py_ssize_t place = s.k
     cdef double* distances = query.distances
@@ -113,6 +116,7 @@ cdef void screen_run(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
         return
 
     cdef real bar = score_to_beat(s, query, length), lowest_bar
+    cdef unsigned flags
     cdef vec best = splat(-INFINITY), other = best
     for j from 0 <= j < n - LANES by 2 * LANES:
         best = larger(best, load(sums + j) - load(halves + j))
@@ -122,12 +126,20 @@ cdef void screen_run(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
     if not lane_flags(~less(best, splat(bar))):
         return
 
-    if s.k <= LANES:  # k of the lanes' best points set a bar before any distance is known
+    if s.is_one_sided:  # the best score's distance at least makes the bar a high one
+        lowest_bar = lane_max(best)
+        for j from 0 <= j < n by LANES:
+            flags = lane_flags(~less(load(sums + j) - load(halves + j), splat(lowest_bar)))
+            if flags and j + lowest_flag(flags) < n:
+                lane = j + lowest_flag(flags)
+                offer(s, query, first + lane)
+                sums[lane], bar = -INFINITY, score_to_beat(s, query, length)
+                break
+    elif s.k <= LANES:  # k of the lanes' best points set a bar before any distance is known
         for j in range(s.k - 1):
             best = choose(less(best, splat(lane_max(best))), best, splat(-INFINITY))
         lowest_bar = <real>(lane_max(best) - s.slack * (length + s.longest) - UNDERFLOW)
         bar = max(bar, lowest_bar)
-    cdef unsigned flags
     for j from 0 <= j < n by LANES:
         flags = lane_flags(~less(load(sums + j) - load(halves + j), splat(bar)))
         while flags:

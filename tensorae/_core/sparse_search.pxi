@@ -40,7 +40,8 @@ cdef class SparseIndex:
             length = 0
             for entry in range(first_entry(rows, i), first_entry(rows, i + 1)):
                 length += (value_at(rows, entry) * factor) ** 2
-            d.half_lengths[i], d.longest = <real>((1 - d.slack) * length / 2), max(d.longest, length)
+            d.half_lengths[i] = <real>((1 - d.slack) * length / 2)
+            d.longest = max(d.longest, length)
 
     def search(self, Table queries not None, Py_ssize_t first, Py_ssize_t last,
                double[:, ::1] distances, Py_ssize_t[:, ::1] ids, int n_threads):
@@ -73,7 +74,7 @@ cdef void search_sparse_rows(void* job_pointer, Py_ssize_t first, Py_ssize_t las
     cdef real value, length = 0
     cdef Query query
     cdef Query* listed = &query
-    cdef Screen screen = Screen(job.k, d.slack, measure_sparse_point, d, 0, d.half_lengths,
+    cdef Screen screen = Screen(job.k, d.slack, False, measure_sparse_point, d, 0, d.half_lengths,
                                 d.longest, &listed, &length)
     memset(x, 0, d.points.n_columns * sizeof(double))
     for row in range(first, last):

@@ -9,6 +9,8 @@ cdef enum:
     MISSING    # weight of the rows where x is NaN, which count for nothing else
     N_STATISTICS
     STATISTICS_COLUMNS = 512
+    STATISTICS_STRIDE = STATISTICS_COLUMNS + PADDING
+    STATISTICS_ROWS = 8
 
 cdef struct StatisticsJob:
     const RowData* rows
@@ -18,37 +20,53 @@ cdef struct StatisticsJob:
     Py_ssize_t stride
 
 
-cdef inline void count_in(real* column, Py_ssize_t stride, vec x, vec origin,
-                          vec weight) noexcept nogil:
-    store(column + LOWEST * stride, smaller(x, load(column + LOWEST * stride)))
-    store(column + HIGHEST * stride, larger(x, load(column + HIGHEST * stride)))
-    cdef ivec known = less(splat(-1), absolute(x))
-    cdef vec centred = keep(known, x - origin)
-    store(column + MISSING * stride, load(column + MISSING * stride) + keep(~known, weight))
-    store(column + TOTAL * stride, load(column + TOTAL * stride) + weight * centred)
-    store(column + SQUARES * stride, load(column + SQUARES * stride) + weight * centred * centred)
-    store(column + OCCUPIED * stride,
-          load(column + OCCUPIED * stride) + keep(less(splat(0), absolute(x)), weight))
+cdef inline void count_in(real* column, Py_ssize_t stride, const real* block, vec origin,
+                          const double* weights, Py_ssize_t n_rows) noexcept nogil:
+    """Add one vector of columns, from each row of a block."""
+    cdef vec sums[N_STATISTICS]
+    cdef vec x, weight, centred
+    cdef ivec known
+    cdef Py_ssize_t i
+    for i in range(N_STATISTICS):
+        sums[i] = load(column + i * stride)
+    for i in range(n_rows):
+        x, weight = load(block + i * STATISTICS_STRIDE), splat(weights[i])
+        known = less(splat(-1), absolute(x))
+        centred = keep(known, x - origin)
+        sums[LOWEST] = smaller(x, sums[LOWEST])
+        sums[HIGHEST] = larger(x, sums[HIGHEST])
+        sums[TOTAL] += weight * centred
+        sums[SQUARES] += weight * centred * centred
+        sums[OCCUPIED] += keep(less(splat(0), absolute(x)), weight)
+        sums[MISSING] += keep(~known, weight)
+    for i in range(N_STATISTICS):
+        store(column + i * stride, sums[i])
 
 
 cdef void count_dense_columns(void* job, Py_ssize_t first, Py_ssize_t last,
-                              real* scratch) noexcept nogil:
+                              real* block) noexcept nogil:
     cdef StatisticsJob* s = <StatisticsJob*>job
-    cdef Py_ssize_t start, n, row, j
-    memset(scratch, 0, STATISTICS_COLUMNS * sizeof(real))
+    cdef double weights[STATISTICS_ROWS]
+    cdef Py_ssize_t start, n, row, j, n_read = 0
+    memset(block, 0, STATISTICS_ROWS * STATISTICS_STRIDE * sizeof(real))
     for start from first <= start < last by STATISTICS_COLUMNS:
         n = min(<Py_ssize_t>STATISTICS_COLUMNS, last - start)
         for row in range(s.rows.n_rows):
-            if s.weights[row] == 0:
-                continue
-            read_columns(s.rows, row, start, n, uniform_scaling(1), <double*>scratch)
-            for j from 0 <= j < n by LANES:
-                count_in(s.statistics + start + j, s.stride, load(scratch + j),
-                         load(<const real*>s.origin + start + j), splat(s.weights[row]))
+            if s.weights[row] != 0:
+                read_columns(s.rows, row, start, n, uniform_scaling(1),
+                             <double*>block + n_read * STATISTICS_STRIDE)
+                weights[n_read] = s.weights[row]
+                n_read += 1
+            if n_read == STATISTICS_ROWS or row == s.rows.n_rows - 1:
+                for j from 0 <= j < n by LANES:
+                    count_in(s.statistics + start + j, s.stride, block + j,
+                             load(<const real*>s.origin + start + j), weights, n_read)
+                n_read = 0
 
 
 cdef void count_stored_entries(const StatisticsJob* s) noexcept nogil:
-    cdef const RowData* rows = s.rows
+    cdef RowData copy = s.rows[0]  # which no store can change, so its fields stay in registers
+    cdef const RowData* rows = &copy
     cdef Py_ssize_t row, entry, stride = s.stride
     cdef real* column
     cdef double x
@@ -61,6 +79,7 @@ cdef void count_stored_entries(const StatisticsJob* s) noexcept nogil:
             elif x != 0 and s.weights[row] != 0:
                 column[LOWEST * stride] = min(x, column[LOWEST * stride])
                 column[HIGHEST * stride] = max(x, column[HIGHEST * stride])
+                x -= s.origin[column - s.statistics]
                 column[TOTAL * stride] += s.weights[row] * x
                 column[SQUARES * stride] += s.weights[row] * x * x
                 column[OCCUPIED * stride] += s.weights[row]
@@ -70,7 +89,7 @@ def add_column_statistics(Table table not None, const double[::1] weights,
                           const double[::1] origin, real[:, ::1] statistics, int n_threads):
     """Add the rows of non-zero weight to the six padded rows of statistics.
 
-    A CSR table adds its non-zero entries alone, about an origin of zero.
+    A CSR table adds its non-zero entries alone.
     """
     cdef Py_ssize_t stride = padded(table.rows.n_columns)
     if (IS_FLOAT32 or weights.shape[0] != table.rows.n_rows or origin.shape[0] != stride
@@ -79,10 +98,40 @@ def add_column_statistics(Table table not None, const double[::1] weights,
     cdef StatisticsJob job = StatisticsJob(
         &table.rows, &weights[0], &origin[0], &statistics[0, 0], stride)
     cdef Arena arena = Arena()
-    cdef Team team = new_team(arena, n_threads, STATISTICS_COLUMNS)
+    cdef Team team = new_team(arena, n_threads, STATISTICS_ROWS * STATISTICS_STRIDE)
     with nogil:
         if table.rows.starts:
             count_stored_entries(&job)
         else:
             run_ranges(&team, count_dense_columns, &job, 0, table.rows.n_columns, PADDING,
                        table.rows.n_rows * ELEMENT_COST)
+
+
+cdef struct WholeJob:
+    const RowData* rows
+    Scaling scaling
+    real tolerance
+    bint are_whole
+
+
+cdef void check_whole(void* job, Py_ssize_t first, Py_ssize_t last, real* x) noexcept nogil:
+    cdef WholeJob* w = <WholeJob*>job
+    cdef Py_ssize_t row, j
+    cdef vec worst = splat(0)
+    for row in range(first, last):
+        read_row(w.rows, row, w.scaling, x)
+        for j from 0 <= j < w.rows.n_columns by LANES:
+            worst = larger(absolute(load(x + j) - round_to_whole(load(x + j))), worst)
+    if lane_max(worst) > w.tolerance:
+        w.are_whole = False
+
+
+def are_whole_numbers(Table table not None, scaling, double tolerance, int n_threads):
+    """Whether every scaled value is within the tolerance of a whole number."""
+    cdef Py_ssize_t n_columns = table.rows.n_columns
+    cdef WholeJob job = WholeJob(&table.rows, scaling_in(scaling, n_columns), tolerance, True)
+    cdef Arena arena = Arena()
+    cdef Team team = new_team(arena, n_threads, padded(n_columns))
+    with nogil:
+        run_ranges(&team, check_whole, &job, 0, table.rows.n_rows, 1, n_columns * ELEMENT_COST)
+    return job.are_whole

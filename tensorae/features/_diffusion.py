@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from numbers import Real
 from typing import Any, ClassVar
@@ -35,6 +36,7 @@ from ._svd import lanczos_svd
 
 # A link never weighs less than exp(-this), so that an outlier keeps its neighbours.
 _LONGEST_LINK = 30.0
+_EXACT_UP_TO = 100_000  # distinct rows
 _BLOCK_ROWS = 2**14
 
 
@@ -124,13 +126,16 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             n = len(firsts)
             if n < 2:
                 raise ValueError(
-                    f"A diffusion map needs two distinct rows; X has n_samples={rows.n_rows}, all equal."
+                    f"A diffusion map needs two distinct rows; X (n_samples={rows.n_rows}) has one."
                 )
             reason = f"X has {n} distinct rows"
             k = at_most("n_components", self.n_components, 10, n - 1, reason)
             self._n_neighbors = at_most("n_neighbors", self.n_neighbors, 15, n - 1, reason)
             require_memory(
-                n * (60 * self._n_neighbors + 16 * k + (0 if rows.is_sparse else 20 * rows.n_columns)),
+                n
+                * (
+                    60 * self._n_neighbors + 16 * k + (0 if rows.is_sparse else 20 * rows.n_columns)
+                ),
                 f"A diffusion map of {n} rows",
                 "Use fewer rows, columns (see LanczosSVD), neighbours or components.",
             )
@@ -149,8 +154,8 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         if self.n_connected_components_ > 1:
             warnings.warn(
                 f"The neighbour graph is in {self.n_connected_components_} pieces, so the first "
-                f"{min(k, self.n_connected_components_ - 1)} of {k} coordinates only tell the pieces "
-                "apart. Raise n_neighbors to join them.",
+                f"{min(k, self.n_connected_components_ - 1)} of {k} coordinates only tell the "
+                "pieces apart. Raise n_neighbors to join them.",
                 stacklevel=2,
             )
         return self
@@ -164,9 +169,14 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     ) -> CelledPoints | SparsePoints:
         if rows.is_sparse:
             return SparsePoints(rows.copy_of(firsts))
-        is_whole = len(firsts) == rows.n_rows and rows.in_place is not None
-        points = rows.in_place if is_whole else rows.copy_of(firsts)
-        return CelledPoints(points, self._n_neighbors + 1, rng, n_threads)
+        points = rows.in_place
+        if points is None or len(firsts) < rows.n_rows:
+            points = rows.copy_of(firsts)
+        n, k = len(firsts), self._n_neighbors + 1
+        index = CelledPoints(points, max(256, 8 * k, math.isqrt(n) // 2), k, rng, n_threads)
+        if n > _EXACT_UP_TO:
+            index.shorten_reach(k, rng, n_threads)
+        return index
 
     def _link_neighbours(self, n_threads: int) -> sp.csr_array:
         k = self._n_neighbors
@@ -180,11 +190,15 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self._widths = self._local_widths(distances)
         self._is_local = self.bandwidth == "local"
         if not self._is_local:
-            self._widths[:] = np.median(self._widths) if self.bandwidth == "fixed" else self.bandwidth
+            self._widths[:] = (
+                np.median(self._widths) if self.bandwidth == "fixed" else self.bandwidth
+            )
         index_type = np.int32 if 2 * n * k < 2**31 else np.int64
         starts = np.arange(0, n * k + 1, k, dtype=index_type)
         weights = self._link_weights(distances, self._widths, ids)
-        links = sp.csr_array((weights.ravel(), ids.astype(index_type).ravel(), starts), shape=(n, n))
+        links = sp.csr_array(
+            (weights.ravel(), ids.astype(index_type).ravel(), starts), shape=(n, n)
+        )
         del distances, ids
         return links.maximum(links.T)
 

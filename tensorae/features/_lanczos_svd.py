@@ -46,11 +46,11 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         "auto" centres dense input, and not sparse.
     scale : {None, "std", "sqrt_std", "inverse_sqrt_std"}
         What each column is divided by: nothing, its standard deviation, or that to the power 1/2 or
-        -1/2. The second paper prints the last and most likely means "sqrt_std". A constant column is
-        not scaled.
+        -1/2. The second paper prints the last and most likely means "sqrt_std". A constant column
+        is not scaled.
     whiten : bool
-        Divide each component by ``singular_values_ / sqrt(n_samples - 1)``, which gives centred data
-        unit variance. A component whose singular value is zero, to rounding, gives zeros.
+        Divide each component by ``singular_values_ / sqrt(n_samples - 1)``, which gives centred
+        data unit variance. A component whose singular value is zero, to rounding, gives zeros.
     tol, max_restarts : float, int
         As for `lanczos_svd`.
     random_state : int, RandomState or Generator, optional
@@ -114,7 +114,10 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             self._unit = normalising_factor(statistics, self.mean_, 1 / self.scale_)
 
             matrix = stored_matrix(rows, statistics, self.mean_, self._factor, m < n, n_threads)
-            rng, dtype = np.random.default_rng(draw_seed(self.random_state)), result_type(rows.dtype)
+            rng, dtype = (
+                np.random.default_rng(draw_seed(self.random_state)),
+                result_type(rows.dtype),
+            )
             solver = Solver(matrix, k, self.tol, self.max_restarts, rng, dtype)
             found = solver.solve()
             V = solver.left_vectors(found) if m < n else solver.right_vectors(found)
@@ -170,7 +173,9 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         require_fitted(self)
         rows, k = as_rows(X), len(self.components_)
         if rows.sample_shape != (k,):
-            raise ValueError(f"X must have {k} columns, one per component; got {rows.sample_shape}.")
+            raise ValueError(
+                f"X must have {k} columns, one per component; got {rows.sample_shape}."
+            )
         projection = self._derived.get("inverse", self._inverse_projection)
         return projection.apply(rows, thread_count(self.n_threads)).reshape(-1, *self.sample_shape_)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.cluster.hierarchy import leaves_list, linkage
+from scipy.spatial.distance import pdist
 
 from .. import _core
 from .._columns import unit_factor
@@ -22,14 +23,12 @@ if TYPE_CHECKING:
 # An order of the rows, where each task starts in it, and each task's own cell.
 Tasks: TypeAlias = tuple[Indices, Indices, Indices]
 
-EXACT_UP_TO = 100_000  # points
 TARGET_RECALL = 0.99
 _CALIBRATION_ROWS = 600
-_CELL_SIZE = 256
 _SPARSE_DENSITY = 0.1  # below this, sparse queries are multiplied as they are stored
 
 
-def _checked(rows: Rows, squares: Array, factor: float, allow_nan: bool = False) -> Array:
+def checked_distances(rows: Rows, squares: Array, factor: float, allow_nan: bool = False) -> Array:
     """Distances in the rows' units. A bad query has found nothing at a finite distance."""
     if not squares[:, -1].max() < np.inf:
         refuse_non_finite(rows, allow_nan=allow_nan)
@@ -39,7 +38,7 @@ def _checked(rows: Rows, squares: Array, factor: float, allow_nan: bool = False)
     return squares
 
 
-def _exact_rows(array: Array, factor: float) -> Array:
+def exact_rows(array: Array, factor: float) -> Array:
     out = np.zeros((len(array), -(-array.shape[1] // 8) * 8))
     np.multiply(array, factor, out=out[:, : array.shape[1]], dtype=np.float64)
     return out
@@ -53,7 +52,7 @@ class Points:
         lowest, highest = points.min(axis=0).astype(float), points.max(axis=0).astype(float)
         size = max(-lowest.min(), highest.max())
         self.factor = unit_factor(max((highest - lowest).max(), 1e-30 * size))
-        self.points = _exact_rows(points, self.factor)
+        self.points = exact_rows(points, self.factor)
         self.centres = self.points.mean(axis=0, keepdims=True)
         self.starts = np.array([0, self.n_points])
         self.reach = 1.0
@@ -74,12 +73,17 @@ class Points:
         """
         kind = "with_gaps" if allow_nan else "complete"
         if rows.is_sparse and not allow_nan and len(self.centres) == 1:
-            kind = "sparse" if rows.data.nnz < _SPARSE_DENSITY * rows.n_rows * rows.n_columns else kind
+            kind = (
+                "sparse" if rows.data.nnz < _SPARSE_DENSITY * rows.n_rows * rows.n_columns else kind
+            )
         squares, ids = np.empty((rows.n_rows, k)), np.empty((rows.n_rows, k), np.intp)
         for span, block in rows.blocks(rows.n_rows):
-            tasks, likely = self._tasks(Rows(block), n_threads), None if hints is None else hints[span]
+            tasks, likely = (
+                self._tasks(Rows(block), n_threads),
+                None if hints is None else hints[span],
+            )
             self._run(kind, block, self.factor, tasks, likely, squares[span], ids[span], n_threads)
-        return _checked(rows, squares, self.factor, allow_nan), ids
+        return checked_distances(rows, squares, self.factor, allow_nan), ids
 
     def _run(
         self,
@@ -92,13 +96,13 @@ class Points:
         ids: Indices,
         n_threads: int,
     ) -> None:
-        kernel = self._derived.get(kind, lambda: self._kernel(kind))
+        kernel = self._derived.get(kind, lambda: self._kernel(kind, n_threads))
         table, (order, edges, homes) = _core.kernels(np.float32).Table(block), tasks
         for step in short_steps(len(homes), 2 * n_threads):
             some = order, edges[step.start : step.stop + 1], homes[step]
             kernel.search(table, factor, *some, self.reach, hints, squares, ids, n_threads)
 
-    def _kernel(self, kind: str) -> interface.DenseIndex:
+    def _kernel(self, kind: str, n_threads: int) -> interface.DenseIndex:
         # With few columns the product is cheap, and a finer screen saves more than 16 bits would.
         is_narrow = kind == "complete" and self.n_columns >= 12 and _core.has_fast_int16()
         return _core.kernels(np.float32).DenseIndex(
@@ -108,6 +112,7 @@ class Points:
             0 * self.centres if kind == "sparse" else self.centres,
             kind,
             "int16" if is_narrow else "full",
+            n_threads,
         )
 
     def _task_rows(self, n_rows: int, n_threads: int) -> int:
@@ -123,21 +128,18 @@ class Points:
 
 
 class CelledPoints(Points):
-    """Points sorted into k-means cells, so that a search can pass over most of them.
+    """Points sorted into k-means cells of about a given size, so that a search can pass over most.
 
-    ``order`` gives each sorted point's original number; searches return sorted numbers. Up to
-    EXACT_UP_TO points the search is exact. Beyond, its reach is cut as far as a sample's measured
-    recall allows.
+    ``order`` gives each sorted point's original number; searches return sorted numbers.
     """
 
-    def __init__(self, points: Array, k: int, rng: np.random.Generator, n_threads: int) -> None:
+    def __init__(
+        self, points: Array, cell_size: int, k: int, rng: np.random.Generator, n_threads: int
+    ) -> None:
         super().__init__(points)
         self.order, self.recall = np.arange(self.n_points), 1.0
-        cell_size = max(_CELL_SIZE, 8 * k, math.isqrt(self.n_points) // 2)
         if self.n_points >= 8 * cell_size:
             self._sort_into_cells(points, self.n_points // cell_size, 2 * k, rng, n_threads)
-        if self.n_points > EXACT_UP_TO:
-            self._calibrate(k, rng, n_threads)
 
     def search_own(self, k: int, n_threads: int) -> tuple[Array, Indices]:
         """search for every point, in sorted order."""
@@ -145,7 +147,7 @@ class CelledPoints(Points):
         tasks = self._tasks_by_cell(np.arange(self.n_points), np.diff(self.starts), n_threads)
         squares, ids = np.empty((self.n_points, k)), np.empty((self.n_points, k), np.intp)
         self._run("complete", rows.data, 1.0, tasks, None, squares, ids, n_threads)
-        return _checked(rows, squares, self.factor), ids
+        return checked_distances(rows, squares, self.factor), ids
 
     def _sort_into_cells(
         self, points: Array, n_cells: int, fewest: int, rng: np.random.Generator, n_threads: int
@@ -157,6 +159,8 @@ class CelledPoints(Points):
             cells = Points(centres).search(sample, 1, n_threads)[1][:, 0]
             sums, counts = group_sums(sample, cells, len(centres), None, n_threads)
             centres = sums[counts[:, 0] > 0] / counts[counts[:, 0] > 0]
+        if len(centres) > 1:  # near cells next to each other, so that their points share the cache
+            centres = centres[leaves_list(linkage(pdist(centres * self.factor), "ward"))]
 
         cells = Points(centres).search(Rows(points), 1, n_threads)[1][:, 0]
         # A query needs k points in its own cell to start from.
@@ -168,10 +172,11 @@ class CelledPoints(Points):
             cells[moved] = self.signposts.search(Rows(points[moved]), 1, n_threads)[1][:, 0]
         self.order = np.argsort(cells.astype(np.min_scalar_type(n_cells)), kind="stable")
         self.points = self.points[self.order]
-        self.centres = _exact_rows(centres[is_kept], self.factor)
+        self.centres = exact_rows(centres[is_kept], self.factor)
         self.starts = np.append(0, np.cumsum(np.bincount(cells)))
 
-    def _calibrate(self, k: int, rng: np.random.Generator, n_threads: int) -> None:
+    def shorten_reach(self, k: int, rng: np.random.Generator, n_threads: int) -> None:
+        """Give up exactness: search only as far as a sample needs for TARGET_RECALL."""
         chosen = rng.choice(self.n_points, _CALIBRATION_ROWS, replace=False)
         sample = Rows(self.points[chosen, : self.n_columns] / self.factor)
         radii = self.search(sample, k, n_threads)[0][:, -1:]
@@ -217,7 +222,7 @@ class SparsePoints:
             table = _core.kernels(np.float32).Table(queries)
             for step in short_steps(queries.shape[0], 8 * n_threads):
                 kernel.search(table, step.start, step.stop, squares[span], ids[span], n_threads)
-        return _checked(rows, squares, self.factor), ids
+        return checked_distances(rows, squares, self.factor), ids
 
     def _kernel(self) -> interface.SparseIndex:
         kernels, by_column = _core.kernels(np.float32), self.points.T.tocsr().astype(np.float64)

@@ -93,11 +93,17 @@ class StoredMatrix(Matrix):
 
 class DenseMatrix(StoredMatrix):
     def __init__(
-        self, rows: Rows, offset: Array, factor: Array, squared_norm: float, n_threads: int
+        self,
+        rows: Rows,
+        offset: Array,
+        factor: Array,
+        squared_norm: float,
+        n_threads: int,
+        extremes: tuple[float, float] | None,
     ) -> None:
         self.rows, self.offset, self.factor = rows, offset, factor
         self.n_rows, self.n_columns = rows.n_rows, rows.n_columns
-        self.squared_norm, self.n_threads = squared_norm, n_threads
+        self.squared_norm, self.n_threads, self.extremes = squared_norm, n_threads, extremes
 
     @cached_property
     def _kernel(self) -> Operator:
@@ -122,17 +128,51 @@ class DenseMatrix(StoredMatrix):
         return self.n_columns <= _LARGEST_GRAM and cost < n_steps * self.n_rows
 
     def gram(self, dtype: _core.FloatType) -> Array:
-        if self.rows.dtype not in (np.uint8, np.bool_):
+        if (grid := self._byte_grid) is None:
             scaling = np.stack([self.offset, self.factor])
             return gram_matrix(self.rows, None, dtype, self.n_threads, scaling)
-        # Bytes less a whole number multiply exactly in 16 bits. The offset is 0 or the mean, so
-        # what is left of it, r, takes n r r' from the result.
-        whole = np.round(self.offset)
-        scaling, rest = np.stack([whole, np.ones_like(whole)]), self.offset - whole
+        # Counted in steps from a level near the offset, the values multiply exactly in 16 bits. The
+        # offset is 0 or the mean, so what is left of it, r, takes n r r' from the result.
+        lowest, step = grid
+        level = lowest + step * np.round((self.offset - lowest) / step)
+        scaling, rest = (
+            np.stack([level, np.full_like(level, 1 / step)]),
+            (self.offset - level) / step,
+        )
         gram = gram_matrix(self.rows, None, np.float32, self.n_threads, scaling, holds_bytes=True)
         gram -= np.outer(self.n_rows * rest, rest)
-        gram *= np.outer(self.factor, self.factor)
+        gram *= np.outer(step * self.factor, step * self.factor)
         return gram
+
+    @cached_property
+    def _byte_grid(self) -> tuple[float, float] | None:
+        """The lowest value and the step, if all values lie on 256 even levels, to their rounding.
+
+        8-bit images do, in whatever type and scale they come; so do small counts.
+        """
+        if self.extremes is None or self.n_rows * self.n_columns**2 < 10**8:
+            return None
+        lowest, highest = self.extremes
+        if not self.offset.any():  # without centring, 0 must be one of the levels
+            lowest, highest = min(lowest, 0), max(highest, 0)
+        if self.rows.dtype in (np.uint8, np.bool_):
+            return 0.0, 1.0
+        sample = self.rows.copy_of(
+            slice(None, None, max(1, self.n_rows * self.n_columns // 20_000))
+        )
+        levels = np.unique(np.append(sample, [lowest, highest]))
+        if len(levels) < 2 or highest - lowest > 255.5 * np.diff(levels).min():
+            return None
+        step = (highest - lowest) / round((highest - lowest) / np.diff(levels).min())
+        kernels, is_single = _core.kernels(np.float64), self.rows.dtype == np.float32
+        tolerance = 512 * float(np.finfo(np.float32).eps if is_single else np.finfo(np.float64).eps)
+        scaling = np.repeat([[lowest], [1 / step]], self.n_columns, axis=1)
+        for _, block in self.rows.blocks(2**26 // self.n_columns):
+            if not kernels.are_whole_numbers(
+                kernels.Table(block), scaling, tolerance, self.n_threads
+            ):
+                return None
+        return lowest, step
 
     def project(self, matrix: Array, dtype: _core.FloatType) -> Array:
         projection = Projection(matrix, self.offset, self.factor, dtype, for_sparse=False)
@@ -148,7 +188,6 @@ class SparseMatrix(StoredMatrix):
         self.table, self.n_threads, self.is_centred = table, n_threads, centring is not None
         self.n_rows, self.n_columns = table.shape
         self.squared_norm = float(table.data @ table.data)
-        self.lengths = np.diff(table.indptr)
         if centring is not None:
             self.left, self.right = map(padded_copy, centring)
             # A'A = table' table - outer(right, cross) - outer(cross, right)
@@ -157,9 +196,8 @@ class SparseMatrix(StoredMatrix):
 
     @cached_property
     def _kernel(self) -> Operator:
-        order = np.argsort(np.minimum(self.lengths, 255).astype(np.uint8), kind="stable")
         matrix = sparse_kernel(self.table, np.float64)
-        return _core.kernels(np.float64).Operator(matrix, self.n_columns, self.n_threads, None, order)
+        return _core.kernels(np.float64).Operator(matrix, self.n_columns, self.n_threads)
 
     def times(self, x: Array, out: Array) -> None:
         self._kernel.apply(x, out, None)
@@ -178,7 +216,9 @@ class SparseMatrix(StoredMatrix):
 
     def prefers_gram(self, n_steps: int) -> bool:
         # In units of one stored entry's share of a product with A and A'.
-        forming = np.square(self.lengths, dtype=np.float64).sum() / 2 + 10 * self.table.nnz
+        forming = (
+            np.square(np.diff(self.table.indptr), dtype=np.float64).sum() / 2 + 10 * self.table.nnz
+        )
         cost = forming + (4 + n_steps / 8) * self.n_columns**2
         return self.n_columns <= _LARGEST_GRAM and cost < n_steps * (self.table.nnz + self.n_rows)
 
@@ -188,7 +228,10 @@ class SparseMatrix(StoredMatrix):
         kernels.add_sparse_gram(kernels.Table(self.table), gram, self.n_threads)
         mirror_lower(gram)
         if self.is_centred:
-            gram -= np.stack([self.right, self.cross], 1)[:n] @ np.stack([self.cross, self.right])[:, :n]
+            gram -= (
+                np.stack([self.right, self.cross], 1)[:n]
+                @ np.stack([self.cross, self.right])[:, :n]
+            )
         return gram
 
     def project(self, matrix: Array, dtype: _core.FloatType) -> Array:
@@ -217,8 +260,11 @@ def stored_matrix(
     """``(rows - offset) * factor`` or its transpose; the offset is all zeros or the mean."""
     if rows.is_sparse:
         return _sparse_matrix(rows.data, statistics, offset, factor, transpose, n_threads)
-    squares = (np.sqrt(statistics.variance) * factor) ** 2 + ((statistics.mean - offset) * factor) ** 2
+    squares = (np.sqrt(statistics.variance) * factor) ** 2 + (
+        (statistics.mean - offset) * factor
+    ) ** 2
     squared_norm = rows.n_rows * float(squares.sum())
+    extremes = None if transpose else (statistics.lowest.min(), statistics.highest.max())
     if transpose:  # the kernels scale columns only, so apply the scaling while turning the table
         require_memory(
             8 * rows.n_rows * rows.n_columns,
@@ -229,7 +275,7 @@ def stored_matrix(
         for span, block in rows.blocks(32):
             turned[:, span] = ((block - offset) * factor).T
         rows, offset, factor = Rows(turned), np.zeros(rows.n_rows), np.ones(rows.n_rows)
-    return DenseMatrix(rows, offset, factor, squared_norm, n_threads)
+    return DenseMatrix(rows, offset, factor, squared_norm, n_threads, extremes)
 
 
 def _sparse_matrix(

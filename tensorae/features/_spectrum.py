@@ -101,7 +101,9 @@ class _Subspace:
             rates = np.arccosh(np.maximum((2 * heights + 1 - cut) / (1 + cut), 1 + 1e-12))
             goals = np.maximum(allowed, _ROUNDING[self.dtype] / 2)
             needed = (np.log(3 * residuals / goals + 1e-30) / rates[:-1])[is_open].max()
-            degree = max(2, math.ceil(min(needed, math.log(_GROWTH[self.dtype]) / rates[-1], 4 * degree)))
+            degree = max(
+                2, math.ceil(min(needed, math.log(_GROWTH[self.dtype]) / rates[-1], 4 * degree))
+            )
         raise np.linalg.LinAlgError(
             f"The walk's eigenvectors did not converge in {_MOST_PRODUCTS} products. "
             "Raise n_neighbors, the bandwidth or tol."
@@ -150,6 +152,8 @@ class _Subspace:
         columns, squares = slice(self.n_known, self.width), np.zeros(len(values))
         for start in range(0, len(self.X), 2048):  # in blocks that stay in cache
             rows = slice(start, start + 2048)
-            gaps = self.spare[rows, columns] - self.X[rows, columns] * (values - 1).astype(self.dtype)
+            gaps = self.spare[rows, columns] - self.X[rows, columns] * (values - 1).astype(
+                self.dtype
+            )
             squares += np.einsum("ij,ij->j", gaps, gaps)
         return np.sqrt(squares)

@@ -95,7 +95,7 @@ class Solver:
         return Triplets(np.sqrt(np.maximum(values, 0)), padded_copy(vectors.T))
 
     def _with_copies(self, normal: Product, is_squared: bool) -> Triplets:
-        """A Krylov space holds one vector of a repeated value, so look for more until none is left."""
+        """A Krylov space holds one vector of a repeated value, so search for any others."""
         k, n = self.k, self.matrix.n_columns
         process = self._process(normal, is_squared, k, None)
         found, n_steps = converge(process, k, self.tol, self.max_restarts)
@@ -111,7 +111,7 @@ class Solver:
             if not len(larger):
                 break
             probe = self._basis(n, 3, found.right)
-            if is_nothing_above(float(larger[-1]) ** 2, normal, probe, n_steps):
+            if is_nothing_above(float(larger[-1]) * float(larger[-1]), normal, probe, n_steps):
                 break
             n_more = min(len(larger), n - k)
             process = self._process(normal, is_squared, n_more, found)
@@ -124,7 +124,9 @@ class Solver:
     def _basis(self, length: int, capacity: int, locked: Array | None) -> Basis:
         return Basis(length, capacity, locked, self.rng, self.matrix.n_threads)
 
-    def _process(self, normal: Product, is_squared: bool, k: int, locked: Triplets | None) -> Process:
+    def _process(
+        self, normal: Product, is_squared: bool, k: int, locked: Triplets | None
+    ) -> Process:
         n = self.matrix.n_columns
         # Golub-Kahan stores the long vectors too, so it restarts sooner.
         capacity = min(4 * k + 60 if is_squared else 2 * k + 40, n - (self.k if locked else 0))
@@ -138,7 +140,9 @@ class Solver:
 def _leading(some: Triplets, more: Triplets, k: int) -> Triplets:
     values = np.concatenate([some.values, more.values])
     order = np.argsort(-values, kind="stable")[:k]
-    left = None if some.left is None or more.left is None else np.vstack([some.left, more.left])[order]
+    left = (
+        None if some.left is None or more.left is None else np.vstack([some.left, more.left])[order]
+    )
     return Triplets(values[order], np.vstack([some.right, more.right])[order], left)
 
 
@@ -262,7 +266,10 @@ def bidiagonalize(
         n, m = matrix.n_rows, matrix.n_columns
         _check_k(k, min(m - 1, n), (m, n))
         rng = np.random.default_rng(draw_seed(random_state))
-        P, Q = Basis(m, k + 1, None, rng, matrix.n_threads), Basis(n, k, None, rng, matrix.n_threads)
+        P, Q = (
+            Basis(m, k + 1, None, rng, matrix.n_threads),
+            Basis(n, k, None, rng, matrix.n_threads),
+        )
         process = GolubKahan(matrix, P, Q)
         for _ in range(k):
             process.step()

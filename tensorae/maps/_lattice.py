@@ -34,7 +34,9 @@ class Lattice:
     def positions(self) -> Array:
         """(x, y) of each node."""
         rows, columns = np.divmod(np.arange(self.n_nodes), self.n_columns)
-        return np.column_stack([columns + rows % 2 * self.is_hexagonal / 2, rows * self._row_height])
+        return np.column_stack(
+            [columns + rows % 2 * self.is_hexagonal / 2, rows * self._row_height]
+        )
 
     def _wrapped(self, gaps: Array, period: float) -> Array:
         gaps = np.abs(gaps)
@@ -44,7 +46,10 @@ class Lattice:
         """Among the six neighbours, or on a rectangular lattice the eight."""
         positions = self.positions()
         dx, dy = (positions[some] - positions[others]).T
-        dx, dy = self._wrapped(dx, self.n_columns), self._wrapped(dy, self.n_rows * self._row_height)
+        dx, dy = (
+            self._wrapped(dx, self.n_columns),
+            self._wrapped(dy, self.n_rows * self._row_height),
+        )
         return dx**2 + dy**2 < (1.1 if self.is_hexagonal else 2.1)
 
     def touching_pairs(self) -> tuple[Indices, Indices]:

@@ -40,9 +40,9 @@ from .._input import (
 from .._runtime import require_memory, serial_blas, thread_count
 from ..algebra import TensorMetric
 from ..algebra._indexing import as_shape
-from ..features._neighbours import Points
 from ._lattice import Lattice
 from ._start import default_shape, principal_plane, sampled_rows, spread_on_plane
+from ._winners import Prototypes, SketchedRows
 
 # While the radius shrinks, partial_fit remembers this many rows a node, the new batch included.
 _ROWS_PER_NODE = 5
@@ -64,10 +64,10 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         Join opposite edges. A hexagonal torus needs an even number of rows.
     n_epochs : int
     initial_radius, final_radius : float, optional
-        The Gaussian's standard deviation in lattice steps; it shrinks geometrically. By default
-        from a quarter to a thirty-sixth of the map's side (the root of its node count), but to no
-        less than 0.6. A smaller final radius lowers the quantization error and raises the
-        topographic one.
+        The Gaussian's standard deviation in lattice steps; it shrinks geometrically. With s the
+        root of the node count, it runs by default from s / 6 (s / 4 on a torus, or without the PCA
+        start) to s / 31, but no lower than 0.63. A smaller final radius lowers the quantization
+        error and raises the topographic one.
     init : {"pca", "sample"} or array of shape (n_nodes, I1, ..., IN)
     missing : {"error", "ignore"}
         "ignore" leaves NaN elements out of distances and means. A sample of nothing but NaN goes to
@@ -112,6 +112,9 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     _lattice: Lattice
     _memory: tuple[Array, Array]  # each node's sum of samples, and their weight
     _n_epochs_done: int
+    _lowest: Array
+    _highest: Array
+    labels_: Indices
     loss_curve_: list[float]
 
     def __init__(
@@ -244,7 +247,11 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self._n_epochs_done, self._n_rows_remembered, self.loss_curve_ = 0, 0, []
 
     def _given_prototypes(self) -> Array:
-        given, n_nodes, shape = real_array(self.init, "init"), self._lattice.n_nodes, self.sample_shape_
+        given, n_nodes, shape = (
+            real_array(self.init, "init"),
+            self._lattice.n_nodes,
+            self.sample_shape_,
+        )
         if given.shape not in ((n_nodes, *shape), (*self.shape_, *shape)):
             raise ValueError(f"init must have shape {(n_nodes, *shape)}; got {given.shape}.")
         given = given.astype(np.float64).reshape(n_nodes, -1)
@@ -256,9 +263,10 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
     def _radius(self) -> float:
         side = np.sqrt(self._lattice.n_nodes)
-        final = self.final_radius or max(0.6, side / 36)
-        final = min(final, self.initial_radius or np.inf) if self.final_radius is None else final
-        initial = self.initial_radius or max(final, side / 4)
+        final = self.final_radius or min(max(0.63, side / 31), self.initial_radius or np.inf)
+        # A map laid on the principal plane starts in order, unless its edges must meet.
+        is_ordered = isinstance(self.init, str) and self.init == "pca" and not self.toroidal
+        initial = self.initial_radius or max(final, side / (6 if is_ordered else 4))
         done = min(1, self._n_epochs_done / (self.n_epochs - 1)) if self.n_epochs > 1 else 1
         return float(initial * (final / initial) ** done)
 
@@ -267,27 +275,35 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     ) -> Iterator[float]:
         """Run the epochs, yielding each one's quantization error, and then label the rows."""
         queries, n_nodes, winners = self._queries(rows), self._lattice.n_nodes, None
+        n_threads = thread_count(self.n_threads)
+        sketched = None
+        if not has_nan and SketchedRows.would_pay(queries, n_nodes, n_epochs + 1):
+            sketched = SketchedRows(queries, n_threads)
+
+        def nearest() -> tuple[Array, Indices]:
+            if sketched is None:
+                return self._nearest(queries, 1, has_nan, winners)
+            return sketched.search(self._searchable())
+
         for _ in range(n_epochs):
-            distances, ids = self._nearest(queries, 1, has_nan, winners)
+            distances, ids = nearest()
             winners = ids[:, 0]
-            sums, masses = group_sums(
-                rows, winners, n_nodes, weights, thread_count(self.n_threads), has_nan
-            )
+            sums, masses = group_sums(rows, winners, n_nodes, weights, n_threads, has_nan)
             if is_partial:
                 sums, masses = self._with_memory(sums, masses, rows.n_rows)
             else:
                 self._n_rows_remembered = rows.n_rows
             self._memory = sums, masses
 
-            radius = self._radius()
-            sums, masses = self._lattice.smooth(sums, radius), self._lattice.smooth(masses, radius)
+            smoothed = self._lattice.smooth(np.hstack([sums, masses]), self._radius())
+            sums, masses = smoothed[:, : rows.n_columns], smoothed[:, rows.n_columns :]
             # A node that no sample reaches stays where it is. Clipping only undoes rounding.
             is_reached = masses > 1e-150
             means = np.clip(sums / np.where(is_reached, masses, 1), self._lowest, self._highest)
             self._set_prototypes(np.where(is_reached, means, self._prototypes))
             self._n_epochs_done += 1
             yield float(np.average(distances[:, 0], weights=weights))
-        self.labels_ = self._nearest(queries, 1, has_nan, winners)[1][:, 0]
+        self.labels_ = nearest()[1][:, 0]
 
     def _with_memory(self, sums: Array, masses: Array, n_rows: int) -> tuple[Array, Array]:
         n_kept = self._n_rows_remembered
@@ -314,16 +330,22 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         with serial_blas():
             return Rows(self._metric._embed(samples, centre, np.float64))
 
+    def _searchable(self) -> Prototypes:
+        return self._derived.get(
+            "prototypes", lambda: Prototypes(self._queries(Rows(self._prototypes)).data)
+        )
+
     def _nearest(
         self, queries: Rows, k: int, allow_nan: bool, hints: Indices | None = None
     ) -> tuple[Array, Indices]:
-        points = self._derived.get("points", lambda: Points(self._queries(Rows(self._prototypes)).data))
-        n_threads = thread_count(self.n_threads)
-        distances, ids = points.search(queries, k, n_threads, allow_nan=allow_nan, hints=hints)
+        prototypes = self._searchable()
+        distances, ids = prototypes.search(
+            queries, k, thread_count(self.n_threads), allow_nan, hints
+        )
         if allow_nan and len(ties := np.flatnonzero((ids[:, 0] == 0) & (distances[:, -1] == 0))):
             tied = queries.copy_of(ties)
             is_blank = np.isnan(tied.toarray() if queries.is_sparse else tied).all(axis=1)
-            ids[ties[is_blank]] = points.search(Rows(self._mean[None]), k, 1)[1]
+            ids[ties[is_blank]] = prototypes.exhaustive.search(Rows(self._mean[None]), k, 1)[1]
         return distances, ids
 
     def _search(self, X: Samples, k: int = 1) -> tuple[Array, Indices]:
@@ -334,7 +356,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     # ---- Using the map ----
 
     def predict(self, X: Samples) -> Indices:
-        """Each sample's nearest node; of equally near ones, the lowest."""
+        """Each sample's nearest node."""
         return self._search(X)[1][:, 0]
 
     def transform(self, X: Samples) -> Array:
@@ -368,7 +390,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     def umatrix(self) -> Array:
         """Each prototype's mean distance to those it shares a side with, in the map's shape."""
         require_fitted(self)
-        points, n_nodes = self._queries(Rows(self._prototypes)).data, self._lattice.n_nodes
+        points, n_nodes = self._searchable().points, self._lattice.n_nodes
         some, others = self._lattice.touching_pairs()
         gaps = np.tile(np.linalg.norm(points[some] - points[others], axis=1), 2)
         ends = np.concatenate([some, others])
@@ -376,7 +398,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         return (np.bincount(ends, gaps, n_nodes) / counts).reshape(self.shape_)
 
     def impute(self, X: Samples) -> Array:
-        """A float64 copy of dense X, each NaN filled from the prototype nearest the other elements."""
+        """A float64 copy of dense X, each NaN filled from its sample's nearest prototype."""
         require_fitted(self)
         rows = read_samples(self, X)
         if rows.is_sparse or self._metric is not None:

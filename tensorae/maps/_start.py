@@ -49,7 +49,7 @@ def default_shape(n_distinct: int, plane: Array, needs_even_rows: bool) -> tuple
 
 
 def spread_on_plane(lattice: Lattice, plane: Array, statistics: ColumnStatistics) -> Array:
-    """The lattice laid over the plane, its longer side along the first axis, within the data's box."""
+    """The lattice laid over the plane, longer side along the first axis, in the data's box."""
     places = lattice.positions()
     places -= places.mean(axis=0)
     places /= np.maximum(places.std(axis=0), 1e-9)
@@ -62,7 +62,7 @@ def sampled_rows(
     rows: Rows, weights: Array | None, mean: Array, n_nodes: int, rng: np.random.Generator
 ) -> Array:
     shares = None if weights is None else weights / weights.sum()
-    n_counted = rows.n_rows if shares is None else np.count_nonzero(shares)
+    n_counted = rows.n_rows if shares is None else int(np.count_nonzero(shares))
     sample = rows.copy_of(rng.choice(rows.n_rows, n_nodes, n_nodes > n_counted, shares))
     sample = sample.toarray() if rows.is_sparse else sample
     return np.where(np.isnan(sample), mean, sample)

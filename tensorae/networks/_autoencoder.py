@@ -17,7 +17,20 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from .. import _core
 from .._columns import column_statistics
-from .._estimator import AUTO, COUNT, NOT_NEGATIVE, POSITIVE, SEED_AND_THREADS, SHARE, WHOLE, read_only, Seed, all_or_nothing, draw_seed, require_fitted
+from .._estimator import (
+    AUTO,
+    COUNT,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SEED_AND_THREADS,
+    SHARE,
+    WHOLE,
+    Seed,
+    all_or_nothing,
+    draw_seed,
+    read_only,
+    require_fitted,
+)
 from .._input import (
     Array,
     Samples,

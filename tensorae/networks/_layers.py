@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import _core
 from .._estimator import Derived
-from .._matrices import aligned_zeros
 from .._input import Array, Rows, refuse_non_finite
+from .._matrices import aligned_zeros
 from ._scaling import Scaling
 
 if TYPE_CHECKING:
@@ -128,6 +128,9 @@ def run_layers(
     capacity = min(rows.n_rows, rows_per_thread * n_threads)
     network = kernels.Network(kernel_layers, scaling, keeps_zeros, capacity, n_threads)
     work = sum(layer.n_inputs * layer.n_outputs + 100 for layer in layers) * capacity
+    if rows.is_sparse and keeps_zeros:  # the first layer pays for the stored entries only
+        unpaid = max(0, rows.n_columns - 8 * rows.data.nnz // rows.n_rows)
+        work -= unpaid * layers[0].n_outputs * capacity
     for part, block in rows.blocks(capacity * max(1, WORK_PER_CALL // work)):
         if not network.apply(kernels.Table(block), out[part], output_scaling):
             raise unusable_input(rows)

@@ -164,7 +164,9 @@ class Solver:
             checks.append(history.validation_losses.get(epoch, history.losses[-1]))
             # At the full rate one check is noisy: stopping on single checks would be a lottery.
             n = max(self.patience, len(checks) // 3)
-            if len(checks) >= 2 * n and sum(checks[-n:]) > (1 - self.tol) * sum(checks[-2 * n : -n]):
+            if len(checks) >= 2 * n and sum(checks[-n:]) > (1 - self.tol) * sum(
+                checks[-2 * n : -n]
+            ):
                 break
         rows, n_epochs = trainer.examples.counted(), -(-epoch // 2)
         yield from self._adam(trainer, rows, n_epochs, n_epochs * trainer.count_batches(rows))

@@ -45,11 +45,13 @@ def test_kernels_leave_subnormal_arithmetic_on():
 def test_column_statistics(variant, storage, rng):
     X = rng.normal(size=(200, 1100)) * (rng.random((200, 1100)) < np.linspace(0, 1.2, 1100)) + 0.0
     X[:, -1] = abs(X[:, -1])
+    X[:, -2] += 1e9
     weights = rng.integers(3, size=200).astype(float)
     got, repeated = (
         column_statistics(as_rows(storage(X)), weights, 3),
         X.repeat(np.intp(weights), 0),
     )
     assert_close([got.lowest, got.highest], [repeated.min(0), repeated.max(0)], 0)
-    assert_close([got.mean, got.variance], [repeated.mean(0), repeated.var(0)], 1e-12)
+    assert_close(got.mean, repeated.mean(0), 1e-14)
+    assert_close(got.variance, repeated.var(0), 1e-10)
     assert_close(got.density, (repeated != 0).mean(0), 1e-12)

@@ -1,0 +1,109 @@
+"""The nearest prototypes. Three routes give the same, exact, winners at different costs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .. import _core
+from .._columns import unit_factor
+from .._input import Array, Indices, Rows
+from .._matrices import gram_matrix
+from .._runtime import short_steps
+from ..features._neighbours import CelledPoints, Points, checked_distances, exact_rows
+from ..features._projection import Projection
+
+_CELL_SIZE = 64
+_SKETCH_WIDTH = 96
+_SKETCH_SAMPLE = 1024
+
+
+class Prototypes:
+    """Prototypes to search: all of them, or for a large map and many rows, cell by cell."""
+
+    def __init__(self, points: Array) -> None:
+        self.points = points
+        self.exhaustive = Points(points)
+
+    def search(
+        self, rows: Rows, k: int, n_threads: int, allow_nan: bool, hints: Indices | None
+    ) -> tuple[Array, Indices]:
+        n_nodes = len(self.points)
+        if n_nodes < 2500 or rows.n_rows < 2 * n_nodes or rows.is_sparse or allow_nan:
+            return self.exhaustive.search(rows, k, n_threads, allow_nan=allow_nan, hints=hints)
+        celled = CelledPoints(self.points, _CELL_SIZE, k, np.random.default_rng(0), n_threads)
+        distances, places = celled.search(rows, k, n_threads)
+        return distances, celled.order[places]
+
+
+class SketchedRows:
+    """Long rows that will be searched many times, each with a short sketch.
+
+    A sketch holds a row's coordinates along the data's main axes, and the length of what is left.
+    Two sketches are never farther apart than their rows, so they can rule prototypes out. That pays
+    because prototypes, being means, have little left off those axes.
+    """
+
+    @staticmethod
+    def would_pay(rows: Rows, n_nodes: int, n_searches: int) -> bool:
+        return (
+            not rows.is_sparse
+            and 3 * _SKETCH_WIDTH <= rows.n_columns <= 4096
+            and rows.n_rows >= 8 * _SKETCH_SAMPLE
+            and n_nodes * n_searches >= 8 * _SKETCH_WIDTH
+        )
+
+    def __init__(self, rows: Rows, n_threads: int) -> None:
+        self.rows, self.n_threads = rows, n_threads
+        self.probes = np.linspace(0, rows.n_rows - 1, _SKETCH_SAMPLE, dtype=np.intp)
+        sample = rows.copy_of(self.probes).astype(np.float64)
+        self.centre = sample.mean(axis=0)
+        self.factor = unit_factor(float(np.abs(sample - self.centre).max()))
+        factors = np.full_like(self.centre, self.factor)
+        scaling = np.stack([self.centre, factors])
+        gram = gram_matrix(Rows(sample), None, np.float32, n_threads, scaling)
+        # Any orthonormal axes are right; two steps of subspace iteration make them good ones.
+        axes = np.random.default_rng(0).standard_normal((len(gram), _SKETCH_WIDTH - 1))
+        for _ in range(2):
+            axes = np.linalg.qr(gram @ axes)[0]
+        self.projection = Projection(axes, self.centre, factors, np.float32, for_sparse=False)
+        self.sketches = self._sketch(rows)
+
+    def _sketch(self, rows: Rows) -> Array:
+        along = self.projection.apply(rows, self.n_threads)
+        lengths = Points(self.centre[None]).search(rows, 1, self.n_threads)[0][:, 0] * self.factor
+        allowance = 1 + _core.kernels(np.float32).SKETCH_ALLOWANCE
+        rest = lengths**2 * allowance - np.einsum("ij,ij->i", along, along)
+        return np.column_stack([along, np.sqrt(np.maximum(rest, 0), dtype=np.float32)])
+
+    def search(self, prototypes: Prototypes) -> tuple[Array, Indices]:
+        """Each row's nearest prototype."""
+        points, rows, n_threads = prototypes.points, self.rows, self.n_threads
+        sketches, probes = self._sketch(Rows(points)), self.probes[::32]
+        # Measuring a prototype costs about as much as screening sixteen of them in full.
+        radii = prototypes.exhaustive.search(Rows(rows.copy_of(probes)), 1, n_threads)[0]
+        gaps = ((self.sketches[probes, None] - sketches) ** 2).sum(axis=2)
+        if (gaps <= (radii * self.factor) ** 2).mean() > 1 / 20:
+            return prototypes.search(rows, 1, n_threads, False, None)
+
+        kernels, width = _core.kernels(np.float32), _SKETCH_WIDTH
+        index = kernels.DenseIndex(
+            exact_rows(sketches, 1),
+            width,
+            np.array([0, len(points)]),
+            np.zeros((1, width)),
+            "sketched",
+            "int16" if _core.has_fast_int16() else "full",
+            n_threads,
+            exact_rows(points, self.factor),
+            rows.n_columns,
+        )
+        squares, ids = np.empty((rows.n_rows, 1)), np.empty((rows.n_rows, 1), np.intp)
+        for span, block in rows.blocks(rows.n_rows):
+            table, short = kernels.Table(block), kernels.Table(self.sketches[span])
+            order = np.arange(len(block))
+            edges = np.append(np.arange(0, len(block), 24), len(block))
+            for step in short_steps(len(edges) - 1, 2 * n_threads):
+                tasks = order, edges[step.start : step.stop + 1], np.zeros_like(edges[step])
+                out = squares[span], ids[span]
+                index.search(table, self.factor, *tasks, 1.0, None, *out, n_threads, short)
+        return checked_distances(rows, squares, self.factor), ids

@@ -1,0 +1,98 @@
+"""Searches against brute force, on data made to mislead a low-precision screen."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import assert_close
+from scipy.spatial.distance import cdist
+
+from tensorae._groups import distinct_rows
+from tensorae._input import as_rows
+from tensorae.features._neighbours import CelledPoints, Points, SparsePoints
+
+KINDS = {
+    "normal": lambda rng, n, d: rng.normal(size=(n, d)),
+    "far": lambda rng, n, d: 1e9 + rng.normal(size=(n, d)),
+    "tight clusters": lambda rng, n, d: (
+        1e6 * rng.normal(size=(5, d))[np.arange(n) % 5] + 1e-3 * rng.normal(size=(n, d))
+    ),
+    "sphere": lambda rng, n, d: np.sign(rng.normal(size=(n, d))) + 1e-6 * rng.normal(size=(n, d)),
+    "outlier": lambda rng, n, d: rng.normal(size=(n, d)) * np.where(np.arange(n) == 3, 1e25, 1)[:, None],
+    "uneven columns": lambda rng, n, d: rng.normal(size=(n, d)) * np.logspace(-6, 6, d),
+    "ties": lambda rng, n, d: 1.0 * rng.integers(2, size=(n, d)),
+    "tiny": lambda rng, n, d: 1e-120 * rng.normal(size=(n, d)),
+}
+
+
+def check(found, all_distances, k):
+    distances, ids = found
+    want = np.sort(all_distances, axis=1)[:, :k]
+    np.testing.assert_allclose(distances, want, rtol=1e-10)
+    np.testing.assert_allclose(np.take_along_axis(all_distances, ids, axis=1), want, rtol=1e-10)
+    assert np.diff(np.sort(ids, axis=1), axis=1).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("n_columns", [2, 37])
+def test_cells_lose_no_neighbour(variant, kind, n_columns, rng):
+    X = KINDS[kind](rng, 900, n_columns)
+    index = CelledPoints(X[:800], 40, 9, rng, 2)
+    points = X[:800][index.order]
+    assert len(index.centres) > 1 or kind == "outlier"
+    check(index.search_own(9, 2), cdist(points, points), 9)
+    check(index.search(as_rows(X[800:] * 1.001), 9, 2), cdist(X[800:] * 1.001, points), 9)
+
+
+@given(
+    kind=st.sampled_from(list(KINDS)),
+    n_points=st.integers(1, 600),
+    n_columns=st.integers(1, 40) | st.just(300),
+    k=st.integers(1, 20),
+)
+def test_exhaustive_search(variant, kind, n_points, n_columns, k):
+    X, k = KINDS[kind](np.random.default_rng(0), n_points + 23, n_columns), min(k, n_points)
+    distances = cdist(X[:23], X[23:])
+    found = Points(X[23:]).search(as_rows(X[:23]), k, 2)
+    check(found, distances, k)
+    if kind == "ties":
+        assert np.array_equal(found[1], np.argsort(distances, kind="stable")[:, :k])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_gaps_and_sparse_storage(variant, kind, rng):
+    X = KINDS[kind](rng, 400, 70)
+    gappy = np.where(rng.random((50, 70)) < 0.3, np.nan, X[:50])
+    want = np.sqrt(np.nansum((gappy[:, None] - X[50:]) ** 2, axis=2))
+    check(Points(X[50:]).search(as_rows(gappy), 2, 2, allow_nan=True), want, 2)
+
+    X[:, 1:] *= rng.random((400, 69)) < 0.05
+    queries, want = as_rows(sp.csr_array(X[:90])), cdist(X[:90], X[50:])
+    check(Points(X[50:]).search(queries, 3, 2), want, 3)
+    for rows in queries, as_rows(X[:90]):
+        check(SparsePoints(sp.csr_array(X[50:])).search(rows, 3, 2), want, 3)
+
+
+def test_a_query_far_beyond_float32(rng):
+    X = rng.normal(size=(40, 20))
+    assert_close(Points(X).search(as_rows(1e60 * X), 1, 1)[0][:, 0], 1e60 * np.linalg.norm(X, axis=1), 1e-12)
+
+
+def test_a_shortened_reach_keeps_its_recall(rng):
+    X = rng.normal(size=(12_000, 12))
+    index = CelledPoints(X, 128, 16, rng, 2)
+    index.shorten_reach(16, rng, 2)
+    points = X[index.order]
+    distances = index.search_own(16, 2)[0]
+    radii = np.sort(cdist(points[::10], points), axis=1)[:, 15:16]
+    assert index.reach < 0.6
+    assert 0.98 <= (distances[::10, 1:] <= radii * (1 + 1e-12)).mean() < 1
+    assert_close(index.search(as_rows(points[5::700]), 16, 1)[0], distances[5::700], 0)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, np.int8, sp.csr_array])
+def test_distinct_rows(storage):
+    X = np.array([[1, -1], [0, 0], [-1, 1], [1, -1], [-0.0, 0], [1, 0], [0, 1]])
+    firsts, places = distinct_rows(as_rows(storage(X)), 2)
+    assert (firsts.tolist(), places.tolist()) == ([0, 1, 2, 5, 6], [0, 1, 2, 0, 1, 3, 4])
