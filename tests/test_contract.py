@@ -17,7 +17,13 @@ from sklearn.utils import estimator_checks
 
 import tensorae as ta
 
-DEFAULTS = [ta.TensorAutoencoder(), ta.TensorClassifier(), ta.LanczosSVD(), ta.DiffusionMap(), ta.SelfOrganizingMap()]
+DEFAULTS = [
+    ta.TensorAutoencoder(),
+    ta.TensorClassifier(),
+    ta.LanczosSVD(),
+    ta.DiffusionMap(),
+    ta.SelfOrganizingMap(),
+]
 QUICK = [
     ta.TensorAutoencoder([60, 5], n_epochs=2, noise=0.1),
     ta.TensorClassifier(ta.TensorAutoencoder([60], n_epochs=2), n_epochs=2),

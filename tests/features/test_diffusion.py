@@ -72,7 +72,10 @@ def test_alpha_one_finds_the_harmonics_of_an_unevenly_sampled_circle():
         model = dmap(4, n_neighbors=200, bandwidth=0.06, alpha=alpha, t=0).fit(X)
         harmonics = [np.column_stack([np.cos(j * angles), np.sin(j * angles)]) for j in (1, 2)]
         pairs = np.hsplit(model.embedding_, 2)
-        left = [np.linalg.lstsq(h, psi)[1].sum() / (psi**2).sum() for h, psi in zip(harmonics, pairs, strict=True)]
+        left = [
+            np.linalg.lstsq(h, psi)[1].sum() / (psi**2).sum()
+            for h, psi in zip(harmonics, pairs, strict=True)
+        ]
         return max(left), -np.log(model.eigenvalues_)
 
     error, rates = misfit(1)

@@ -19,7 +19,9 @@ KINDS = {
         1e6 * rng.normal(size=(5, d))[np.arange(n) % 5] + 1e-3 * rng.normal(size=(n, d))
     ),
     "sphere": lambda rng, n, d: np.sign(rng.normal(size=(n, d))) + 1e-6 * rng.normal(size=(n, d)),
-    "outlier": lambda rng, n, d: rng.normal(size=(n, d)) * np.where(np.arange(n) == 3, 1e25, 1)[:, None],
+    "outlier": lambda rng, n, d: (
+        rng.normal(size=(n, d)) * np.where(np.arange(n) == 3, 1e25, 1)[:, None]
+    ),
     "uneven columns": lambda rng, n, d: rng.normal(size=(n, d)) * np.logspace(-6, 6, d),
     "ties": lambda rng, n, d: 1.0 * rng.integers(2, size=(n, d)),
     "tiny": lambda rng, n, d: 1e-120 * rng.normal(size=(n, d)),
@@ -76,7 +78,9 @@ def test_gaps_and_sparse_storage(variant, kind, rng):
 
 def test_a_query_far_beyond_float32(rng):
     X = rng.normal(size=(40, 20))
-    assert_close(Points(X).search(as_rows(1e60 * X), 1, 1)[0][:, 0], 1e60 * np.linalg.norm(X, axis=1), 1e-12)
+    assert_close(
+        Points(X).search(as_rows(1e60 * X), 1, 1)[0][:, 0], 1e60 * np.linalg.norm(X, axis=1), 1e-12
+    )
 
 
 def test_a_shortened_reach_keeps_its_recall(rng):

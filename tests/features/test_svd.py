@@ -94,7 +94,7 @@ def test_extreme_scales(scale, storage, rng):
 
 @pytest.mark.parametrize(
     "change",
-    [np.uint8, lambda X: X / 255, lambda X: X / 127.5 - 1, lambda X: X + 1e-7 * (X == X.max())],
+    [np.uint8, lambda X: X / 255, lambda X: X / 127.5 - 1, lambda X: X + 1e-7 * (X.max() == X)],
     ids=["bytes", "unit", "signed", "off-grid"],
 )
 @pytest.mark.parametrize("center", [True, False])
@@ -154,11 +154,18 @@ def test_dense_input_gets_pca(digits, whiten, n_rows):
     X, new = digits[0][:n_rows], digits[0][-50:]
     model = LanczosSVD(9, whiten=whiten).fit(X)
     pca = PCA(9, whiten=whiten, svd_solver="full").fit(X.reshape(-1, 64))
-    for name in "components_", "singular_values_", "explained_variance_", "explained_variance_ratio_":
+    for name in (
+        "components_",
+        "singular_values_",
+        "explained_variance_",
+        "explained_variance_ratio_",
+    ):
         assert_close(getattr(model, name), getattr(pca, name), 1e-9)
     codes = pca.transform(new.reshape(-1, 64))
     assert_close(model.transform(new), codes, 1e-9)
-    assert_close(model.inverse_transform(codes), pca.inverse_transform(codes).reshape(new.shape), 1e-9)
+    assert_close(
+        model.inverse_transform(codes), pca.inverse_transform(codes).reshape(new.shape), 1e-9
+    )
 
 
 @pytest.mark.parametrize("offset", [0, 1e7])

@@ -92,7 +92,9 @@ def test_a_large_map_is_searched_by_cells_and_still_exactly(variant, rng):
 
 @pytest.mark.parametrize("noise", [1e-3, 0.3, 30])
 def test_sketches_change_no_winner(variant, noise, monkeypatch, rng):
-    X = rng.normal(size=(1100, 5)) @ rng.normal(size=(5, 301)) + noise * rng.normal(size=(1100, 301))
+    X = rng.normal(size=(1100, 5)) @ rng.normal(size=(5, 301)) + noise * rng.normal(
+        size=(1100, 301)
+    )
     X += 1e5
     X[7] += 1e7
     want = som((12, 12), n_epochs=4).fit(X)
