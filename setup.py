@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -49,7 +50,7 @@ DIRECTIVES = {
 }
 
 
-def kernel_extensions():
+def kernel_extensions() -> Iterator[Extension]:
     GENERATED.mkdir(parents=True, exist_ok=True)
     depends = [str(path) for path in (*CORE.glob("*.h"), *CORE.glob("*.pxi"))]
     for name in os.environ.get("TENSORAE_BUILD_VARIANTS", ",".join(list(VARIANTS)[1:])).split(","):
@@ -71,11 +72,11 @@ def kernel_extensions():
 class BuildKernels(build_ext):
     """Translates the Cython only when building, and leaves out what the compiler cannot target."""
 
-    def run(self):
+    def run(self) -> None:
         self.parallel = self.parallel or min(os.cpu_count() or 1, 8)
         super().run()
 
-    def build_extensions(self):
+    def build_extensions(self) -> None:
         self.extensions = [e for e in self.extensions if self.targets(e.extra_compile_args)]
         compile_flags, link_flags = self.openmp_flags()
         translated = cythonize(
@@ -91,12 +92,12 @@ class BuildKernels(build_ext):
             extension.extra_link_args += link_flags
         super().build_extensions()
 
-    def targets(self, flags):
+    def targets(self, flags: list[str]) -> bool:
         if not any(flag.startswith("-m") for flag in flags):
             return True
         return self.builds("#include <immintrin.h>\n__m256 v;", flags, [])
 
-    def openmp_flags(self):
+    def openmp_flags(self) -> tuple[list[str], list[str]]:
         if os.environ.get("TENSORAE_OPENMP") != "0":
             program = "#include <omp.h>\nint count(void) { return omp_get_max_threads(); }"
             for flags in (["-fopenmp"], ["-fopenmp"]), (["-Xpreprocessor", "-fopenmp"], ["-lomp"]):
@@ -105,7 +106,7 @@ class BuildKernels(build_ext):
         self.warn("building without OpenMP: tensorae will use one thread")
         return [], []
 
-    def builds(self, program, compile_flags, link_flags):
+    def builds(self, program: str, compile_flags: list[str], link_flags: list[str]) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             source = Path(folder, "probe.c")
             source.write_text(program + "\n")

@@ -1,6 +1,7 @@
 """What the networks' defaults reach on real data: python bench/accuracy.py [SECTION...]"""
 
 import time
+from collections.abc import Iterator
 
 import harness  # first: it prepares the environment
 
@@ -12,7 +13,7 @@ from tensorae import TensorAutoencoder, TensorClassifier
 SETS = "cifar10", "stl10_32", "mnist5k", "fsdd", "fashion_mnist"
 
 
-def classifier_rows():
+def classifier_rows() -> Iterator[harness.Row]:
     for name in SETS:
         X, y, X_test, y_test = datasets.labelled(name)
         start, scores = time.perf_counter(), []
@@ -22,7 +23,7 @@ def classifier_rows():
         yield [name, len(X), ", ".join(scores), harness.duration((time.perf_counter() - start) / 2)]
 
 
-def reconstruction_rows():
+def reconstruction_rows() -> Iterator[harness.Row]:
     for name in "stl10_32", "mnist5k", "fsdd", "avletters":
         X, _, X_test, _ = datasets.labelled(name)
         default, euclidean, float32 = (

@@ -1,18 +1,19 @@
 """The tensor algebra against SciPy and NumPy: python bench/algebra.py"""
 
+from collections.abc import Iterator
 from functools import partial
 
 import harness  # first: it prepares the environment
 
 # isort: split
 import numpy as np
-from harness import duration, race
+from harness import compared, race
 from scipy.ndimage import correlate1d
 
 from tensorae import TensorMetric, multi_dot
 
 
-def filtered(X, sigma=1.0):
+def filtered(X: np.ndarray, sigma: float = 1.0) -> np.ndarray:
     """Separable filters with the same band, in place after the first."""
     radius = 5 if X.dtype == np.float32 else 8
     taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
@@ -23,21 +24,16 @@ def filtered(X, sigma=1.0):
     return out
 
 
-def row(name, ours, peer, peer_name, n_bytes=None):
+def row(
+    name: str, ours: harness.Call, peer: harness.Call, peer_name: str, n_bytes: int = 0
+) -> harness.Row:
     times, results = race({"ours": ours, peer_name: peer})
     np.testing.assert_allclose(*results.values(), atol=1e-5 * abs(results["ours"]).max())
     share = f"{n_bytes / times['ours'] / harness.copy_limit():.0%}" if n_bytes else ""
-    ratio = f"**{times[peer_name] / times['ours']:.1f}x**"
-    return [
-        name,
-        duration(times["ours"]),
-        f"{duration(times[peer_name])} ({peer_name})",
-        ratio,
-        share,
-    ]
+    return [name, *compared(times), share]
 
 
-def rows():
+def rows() -> Iterator[harness.Row]:
     rng = np.random.default_rng(0)
     for shape in (
         (1, 28, 28),

@@ -1,5 +1,6 @@
 """TensorAutoencoder against PyTorch and JAX: python bench/autoencoder.py [fit] [transform]"""
 
+from collections.abc import Iterator
 from functools import cache, partial
 from itertools import pairwise
 
@@ -17,7 +18,7 @@ from tensorae import TensorAutoencoder
 torch._dynamo.config.recompile_limit = 256
 
 
-def jobs():
+def jobs() -> Iterator[tuple]:
     """Name, training rows, held-out rows, hidden shapes and epochs."""
     X, _, held_out, _ = datasets.labelled("fashion_mnist")
     yield "28x28 to 500", X[:25_600], held_out, [500], 2
@@ -50,7 +51,7 @@ def training_flop(recipe: network_peers.Recipe, n_rows: int) -> float:
     return 2 * per_row * n_rows * recipe.n_epochs
 
 
-def fit_rows():
+def fit_rows() -> Iterator[harness.Row]:
     for name, X, held_out, shapes, n_epochs in jobs():
         ours = {
             precision: TensorAutoencoder(
@@ -78,7 +79,7 @@ def fit_rows():
             ]
 
 
-def transform_rows():
+def transform_rows() -> Iterator[harness.Row]:
     for name, X, _, shapes, _ in jobs():
         if not isinstance(X, np.ndarray):
             continue

@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import harness  # first: it prepares the environment
 
@@ -23,12 +25,12 @@ K = 15
 RECALL = 0.98
 
 
-def by_descent(X, n_neighbors):
+def by_descent(X: np.ndarray, n_neighbors: int) -> tuple[np.ndarray, ...]:
     ids, distances = NNDescent(X, n_neighbors=n_neighbors, low_memory=False).neighbor_graph
     return distances[:, : K + 1], ids[:, : K + 1]
 
 
-def by_cells(X, n_probes, queries=slice(None)):
+def by_cells(X: np.ndarray, n_probes: int, queries: slice = slice(None)) -> tuple[np.ndarray, ...]:
     index = faiss.index_factory(X.shape[1], f"IVF{int(np.sqrt(len(X)))},Flat")
     index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 5, 50, n_probes
     index.train(X)
@@ -37,17 +39,17 @@ def by_cells(X, n_probes, queries=slice(None)):
     return np.sqrt(np.maximum(squares, 0)), ids
 
 
-def by_all_pairs(X):
+def by_all_pairs(X: np.ndarray) -> tuple[np.ndarray, ...]:
     squares, ids = faiss.knn(X, X, K + 1)
     return np.sqrt(np.maximum(squares, 0)), ids
 
 
-def recall(X, ids_of_first_rows):
+def recall(X: np.ndarray, ids_of_first_rows: np.ndarray) -> float:
     true = faiss.knn(X[: len(ids_of_first_rows)], X, K + 1)[1][:, 1:]
     return (true[:, :, None] == ids_of_first_rows[:, None]).any(axis=2).mean()
 
 
-def fastest_search(X):
+def fastest_search(X: np.ndarray) -> tuple[str, Any]:
     """Of the peers' searches, each at its cheapest setting that reaches the recall."""
     if len(X) < 5000:
         return "faiss", by_all_pairs
@@ -70,7 +72,7 @@ def fastest_search(X):
     return searches.popitem()
 
 
-def glued(X, search, n_components):
+def glued(X: np.ndarray, search: Any, n_components: int) -> tuple[np.ndarray, ...]:
     """The same walk. eigsh runs in float32 at the loosest tolerance that matches our residuals."""
     distances, ids = (part[:, 1:] for part in search(X))
     widths, n = np.maximum(distances[:, K // 2 - 1], 1e-10), len(X)
@@ -85,7 +87,7 @@ def glued(X, search, n_components):
     return values[-2::-1], vectors[:, -2::-1] * roots[:, None] * values[-2::-1]
 
 
-def row(name, X, search, n_components, rounds=3):
+def row(name: str, X: np.ndarray, search: Any, n_components: int, rounds: int = 3) -> harness.Row:
     model = DiffusionMap(n_components, random_state=0)
     calls = {"ours": partial(model.fit, X), search[0]: partial(glued, X, search[1], n_components)}
     times, results = race(calls, rounds)
@@ -93,7 +95,7 @@ def row(name, X, search, n_components, rounds=3):
     return [name, n_components, *compared(times), f"{model.neighbor_recall_:.3f}", f"{gap:.0e}"]
 
 
-def medium_rows():
+def medium_rows() -> Iterator[harness.Row]:
     images = datasets.labelled("fashion_mnist")[0].reshape(-1, 784)
     X = PCA(50).fit_transform(images).astype(np.float32, order="C")
     search = fastest_search(X)
@@ -114,12 +116,12 @@ def medium_rows():
         yield [f"`transform`, {len(rows)} new rows", 16, *compared(times), "", ""]
 
 
-def large_rows():
+def large_rows() -> Iterator[harness.Row]:
     X = datasets.clustered_table(1_000_000, 30)
     yield row("clusters, 1000000x30", X, fastest_search(X), 16, rounds=1)
 
 
-def growth_rows():
+def growth_rows() -> Iterator[harness.Row]:
     program = (
         "import datasets, re, sys, time, tensorae\n"
         "X, start = datasets.clustered_table(int(sys.argv[1]), 30), time.perf_counter()\n"

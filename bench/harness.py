@@ -16,6 +16,7 @@ import numpy as np  # noqa: E402
 import tensorae  # noqa: E402
 
 Call = Callable[[], Any]
+Row = list[Any]
 
 
 def best_time(call: Call, seconds: float) -> tuple[float, Any]:
@@ -81,7 +82,7 @@ def copy_limit() -> float:
     return 2 * source.nbytes / best_time(lambda: np.copyto(target, source), 0.5)[0]
 
 
-def print_table(title: str, header: list[str], rows: Iterable[list[Any]]) -> None:
+def print_table(title: str, header: list[str], rows: Iterable[Row]) -> None:
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{' --- |' * len(header)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)

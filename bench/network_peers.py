@@ -5,7 +5,7 @@ scale and densify the whole table once, which costs memory and saves time.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -18,6 +18,9 @@ import torch
 
 from tensorae import TensorAutoencoder
 from tensorae.networks._solvers import COOLING_SHARE, adam_rates, auto_rate
+
+Tensor = np.ndarray | torch.Tensor | jax.Array
+Table = np.ndarray | sp.csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +77,7 @@ class Recipe:
             yield a, b, math.sqrt(6 / (a + b))
 
 
-def coupled(recipe: Recipe, errors, bands):
+def coupled(recipe: Recipe, errors: Tensor, bands: dict[int, Tensor]) -> Tensor:
     """(G + euclidean_weight I) e. One small dense product per mode beats any convolution here."""
     if not bands:
         return errors
@@ -97,7 +100,7 @@ def band_matrices(recipe: Recipe) -> dict[int, np.ndarray]:
     return bands
 
 
-def scaled(X, shared: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+def scaled(X: Table, shared: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """The scaled table, its offset and its factor."""
     if sp.issparse(X):
         X = sp.csr_array(X, dtype=np.float32)
@@ -117,7 +120,7 @@ def scaled(X, shared: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     return table.mul_(gain), offset, factor * gain
 
 
-def through(layers, x, relu, ends_linear: bool):
+def through(layers: list, x: Tensor, relu: Callable, ends_linear: bool) -> Tensor:
     for i, (W, b) in enumerate(layers):
         x = torch.addmm(b, x, W) if isinstance(x, torch.Tensor) else x @ W + b
         x = x if ends_linear and i == len(layers) - 1 else relu(x)
@@ -130,7 +133,7 @@ class Fitted:
     offset: torch.Tensor
     factor: torch.Tensor
 
-    def reconstruction_error(self, X) -> np.ndarray:
+    def reconstruction_error(self, X: Table) -> np.ndarray:
         layers = [[np.asarray(p, np.float32) for p in layer] for layer in self.layers]
         X = X.toarray() if sp.issparse(X) else X.reshape(len(X), -1)
         x = (X - self.offset.numpy()) * self.factor.numpy()
@@ -144,7 +147,7 @@ class TorchPeer:
         self.bands = {mode: torch.from_numpy(G) for mode, G in band_matrices(recipe).items()}
         self.loss = torch.compile(self._loss, dynamic=False) if compiled else self._loss
 
-    def _loss(self, layers, x, is_first):
+    def _loss(self, layers: list, x: Tensor, is_first: bool) -> Tensor:
         with torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16):
             y = through(layers, x, torch.relu, ends_linear=True)
         errors = y.float() - x
@@ -152,7 +155,7 @@ class TorchPeer:
         pull = coupled(self.recipe, errors.detach(), self.bands if is_first else {})
         return (errors * pull).sum() / len(x)
 
-    def fit(self, X) -> Fitted:
+    def fit(self, X: Table) -> Fitted:
         recipe = self.recipe
         table, offset, factor = scaled(X, shared=len(recipe.shape) > 1)
         torch.manual_seed(0)
@@ -184,13 +187,21 @@ class JaxPeer:
         self.dtype = jnp.bfloat16 if bfloat16 else jnp.float32
         self.train = jax.jit(self._train, static_argnames="is_first", donate_argnames="layers")
 
-    def _loss(self, layers, x, is_first):
+    def _loss(self, layers: list, x: Tensor, is_first: bool) -> Tensor:
         layers, narrow = jax.tree.map(lambda p: p.astype(self.dtype), (layers, x))
         errors = through(layers, narrow, jax.nn.relu, ends_linear=True).astype(jnp.float32) - x
         pull = coupled(self.recipe, jax.lax.stop_gradient(errors), self.bands if is_first else {})
         return (errors * pull).sum() / len(x)
 
-    def _train(self, layers, inputs, rows, shares, rates, is_first):
+    def _train(
+        self,
+        layers: list,
+        inputs: Tensor,
+        rows: Tensor,
+        shares: Tensor,
+        rates: list,
+        is_first: bool,
+    ) -> list:
         def step(state, batch):
             (layers, m, v), (chosen, share, t) = state, batch
             g = jax.grad(self._loss)(layers, inputs[chosen], is_first)
@@ -210,7 +221,7 @@ class JaxPeer:
         steps = jnp.arange(1.0, len(shares) + 1)
         return jax.lax.scan(step, (layers, zeros, zeros), (rows, shares, steps))[0][0]
 
-    def fit(self, X) -> Fitted:
+    def fit(self, X: Table) -> Fitted:
         recipe, rng = self.recipe, np.random.default_rng(0)
         table, offset, factor = scaled(X, shared=len(recipe.shape) > 1)
         table = jnp.from_dlpack(table)

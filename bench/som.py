@@ -3,7 +3,9 @@
 Both run at their own default radii, on a rectangular lattice, for 10 epochs.
 """
 
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import harness  # first: it prepares the environment
 
@@ -17,23 +19,23 @@ from minisom import MiniSom
 from tensorae import SelfOrganizingMap
 
 
-def ours(side, **arguments):
+def ours(side: int, **arguments: Any) -> SelfOrganizingMap:
     arguments = {"n_epochs": 10, "random_state": 0, **arguments}
     return SelfOrganizingMap((side, side), lattice="rectangular", **arguments)
 
 
-def peer(side):
+def peer(side: int) -> fastersom.SOM:
     return fastersom.SOM(side, side, n_epochs=10, device="cpu", random_state=0)
 
 
-def errors(prototypes, side, X):
+def errors(prototypes: np.ndarray, side: int, X: np.ndarray) -> str:
     """Both measures by one method, whoever made the map."""
     X, prototypes = X[:60_000], np.reshape(prototypes, (side**2, -1))
     judge = ours(side, init=prototypes, n_epochs=0).fit(X[:1])
     return f"{judge.quantization_error(X):.4g}, {judge.topographic_error(X):.3f}"
 
 
-def fit_row(name, X, side, rounds=2):
+def fit_row(name: str, X: np.ndarray, side: int, rounds: int = 2) -> harness.Row:
     calls = {"ours": partial(ours(side).fit, X), "fastersom": partial(peer(side).fit, X)}
     times, maps = race(calls, rounds)
     return [
@@ -44,7 +46,7 @@ def fit_row(name, X, side, rounds=2):
     ]
 
 
-def fit_rows():
+def fit_rows() -> Iterator[harness.Row]:
     X = datasets.clustered_table(480_000, 34)
     yield fit_row("480000x34", X, 30)
     yield fit_row("300x34", X[:300], 8)
@@ -67,11 +69,11 @@ def fit_rows():
     ]
 
 
-def large_rows():
+def large_rows() -> Iterator[harness.Row]:
     yield fit_row("480000x34", datasets.clustered_table(480_000, 34), 100, rounds=1)
 
 
-def use_rows():
+def use_rows() -> Iterator[harness.Row]:
     X = datasets.clustered_table(100_000, 34)
     som = ours(30).fit(X)
     other = fastersom.SOM.from_weights(np.float32(som.prototypes_), n_rows=30, n_cols=30)

@@ -1,5 +1,6 @@
 """The Lanczos SVD against SciPy and scikit-learn: python bench/svd.py [sparse] [dense]"""
 
+from collections.abc import Iterator
 from functools import partial
 
 import harness  # first: it prepares the environment
@@ -18,13 +19,13 @@ from tensorae import LanczosSVD, lanczos_svd
 K = 50
 
 
-def by_gram(A):
+def by_gram(A: sp.csr_array) -> tuple[np.ndarray, ...]:
     n = A.shape[1]
     values, V = eigh((A.T @ A).toarray(), subset_by_index=(n - K, n - 1), check_finite=False)
     return A @ (V / np.sqrt(values)), np.sqrt(values), V.T
 
 
-def sparse_rows():
+def sparse_rows() -> Iterator[harness.Row]:
     tables = {"54000x800": datasets.topic_counts(), "400x300": datasets.topic_counts(400, 300)}
     for name in "debtags", "citeulike_a_tags", "reuters_counts":
         tables[name] = sp.csr_array(sp.load_npz(datasets.data_file(name)), dtype=np.float64)
@@ -41,7 +42,7 @@ def sparse_rows():
         yield [name, *compared(times), f"{abs(results['ours'][1] / exact - 1).max():.0e}"]
 
 
-def dense_rows():
+def dense_rows() -> Iterator[harness.Row]:
     images = datasets.labelled("fashion_mnist")[0].reshape(-1, 784)
     exact = PCA(K).fit(images).singular_values_
     for dtype in "uint8", "float32", "float64":

@@ -13,6 +13,7 @@ cdef struct GramJob:
 cdef struct GramRows:
     const RowData* rows
     Scaling scaling
+    bint rounds
     Py_ssize_t first
     real* out
 
@@ -24,9 +25,12 @@ cdef struct GramTotal:
 cdef void read_gram_rows(void* job, Py_ssize_t first, Py_ssize_t last,
                          real* _scratch) noexcept nogil:
     cdef GramRows* g = <GramRows*>job
-    cdef Py_ssize_t row, stride = padded(g.rows.n_columns)
+    cdef Py_ssize_t row, j, stride = padded(g.rows.n_columns)
     for row in range(first, last):
         read_row(g.rows, g.first + row, g.scaling, g.out + row * stride)
+        if g.rounds:
+            for j from row * stride <= j < row * stride + g.rows.n_columns by LANES:
+                store(g.out + j, round_to_whole(load(g.out + j)))
 
 
 cdef void add_to_total(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
@@ -45,14 +49,15 @@ cdef void add_gram_part(const Team* team, const GramJob* g, Py_ssize_t part,
     cdef Py_ssize_t last = part_start(n_rows, BLOCK_DEPTH, g.n_parts, part + 1)
     cdef real* other = buffer + BLOCK_DEPTH * stride if g.right else buffer
     cdef GramTotal total = GramTotal(g.totals + part * size * size, size)
+    cdef bint rounds = g.holds_bytes and g.format == FULL  # INT16 rounds as it packs
     cdef GramRows reading
     cdef Product p
     for start from first <= start < last by BLOCK_DEPTH:
         depth = min(<Py_ssize_t>BLOCK_DEPTH, last - start)
-        reading = GramRows(g.left, g.scaling, start, buffer)
+        reading = GramRows(g.left, g.scaling, rounds, start, buffer)
         run_ranges(team, read_gram_rows, &reading, 0, depth, 1, size * ELEMENT_COST)
         if g.right:
-            reading = GramRows(g.right, g.scaling, start, other)
+            reading = GramRows(g.right, g.scaling, rounds, start, other)
             run_ranges(team, read_gram_rows, &reading, 0, depth, 1, size * ELEMENT_COST)
         p = new_product(0, size, size, g.format, add_to_total, &total)
         p.lower_only = True

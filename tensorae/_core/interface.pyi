@@ -1,6 +1,6 @@
 """What every build of kernels.pxi exports. There is no such module at run time."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -119,7 +119,7 @@ class SparseIndex:
         self, queries: Table, first: int, last: int, distances: _Array, ids: _Array, n_threads: int
     ) -> None: ...
 
-class Kernels(Protocol):
+class Kernels(Hashable, Protocol):
     INPUT_LIMIT: float
     SKETCH_ALLOWANCE: float
 

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import cholesky_banded
 
 from .. import _core
+from .._estimator import Derived
 from .._input import Array, Rows, refuse_non_finite
 from .._runtime import require_memory, thread_count
 from ._indexing import ShapeLike, as_shape
@@ -61,6 +62,7 @@ class TensorMetric:
         coupled = [s for s in self.sigmas if s]
         squared_mean = math.prod(s ** (2 / len(coupled)) for s in coupled)
         self.constant = 1 / (2 * math.pi * squared_mean) if coupled else 1.0
+        self._derived = Derived()
 
     def __repr__(self) -> str:
         return f"TensorMetric({self.shape}, sigma={self.sigma!r})"
@@ -148,7 +150,10 @@ class TensorMetric:
         ]
 
     def _kernel(self, dtype: _core.FloatType) -> Metric:
-        return _core.kernels(dtype).Metric(self.shape, self._taps(dtype), self.constant)
+        kernels = _core.kernels(dtype)
+        return self._derived.get(
+            kernels, lambda: kernels.Metric(self.shape, self._taps(dtype), self.constant)
+        )
 
     def _apply(self, kernel: Metric, rows: Rows, out: Array) -> None:
         kernels, n_threads = _core.kernels(out.dtype), thread_count(self.n_threads)

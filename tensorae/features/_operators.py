@@ -99,11 +99,11 @@ class DenseMatrix(StoredMatrix):
         factor: Array,
         squared_norm: float,
         n_threads: int,
-        extremes: tuple[float, float] | None,
+        statistics: ColumnStatistics | None,
     ) -> None:
         self.rows, self.offset, self.factor = rows, offset, factor
         self.n_rows, self.n_columns = rows.n_rows, rows.n_columns
-        self.squared_norm, self.n_threads, self.extremes = squared_norm, n_threads, extremes
+        self.squared_norm, self.n_threads, self.statistics = squared_norm, n_threads, statistics
 
     @cached_property
     def _kernel(self) -> Operator:
@@ -131,32 +131,28 @@ class DenseMatrix(StoredMatrix):
         if (grid := self._byte_grid) is None:
             scaling = np.stack([self.offset, self.factor])
             return gram_matrix(self.rows, None, dtype, self.n_threads, scaling)
-        # Counted in steps from a level near the offset, the values multiply exactly in 16 bits. The
-        # offset is 0 or the mean, so what is left of it, r, takes n r r' from the result.
-        lowest, step = grid
-        level = lowest + step * np.round((self.offset - lowest) / step)
-        scaling, rest = (
-            np.stack([level, np.full_like(level, 1 / step)]),
-            (self.offset - level) / step,
-        )
+        # Counted in steps from the level nearest the mean, the values multiply exactly in 16 bits.
+        # Two outer products then move the origin to the mean, and from there to the offset.
+        lowest, step, mean = grid
+        level = lowest + step * np.round((mean - lowest) / step)
+        scaling = np.stack([level, np.full_like(level, 1 / step)])
         gram = gram_matrix(self.rows, None, np.float32, self.n_threads, scaling, holds_bytes=True)
-        gram -= np.outer(self.n_rows * rest, rest)
+        moves = np.stack([mean - level, mean - self.offset]) / step
+        gram += moves.T * [-self.n_rows, self.n_rows] @ moves
         gram *= np.outer(step * self.factor, step * self.factor)
         return gram
 
     @cached_property
-    def _byte_grid(self) -> tuple[float, float] | None:
-        """The lowest value and the step, if all values lie on 256 even levels, to their rounding.
+    def _byte_grid(self) -> tuple[float, float, Array] | None:
+        """The lowest value, the step and the mean, if all values lie on 256 even levels.
 
         8-bit images do, in whatever type and scale they come; so do small counts.
         """
-        if self.extremes is None or self.n_rows * self.n_columns**2 < 10**8:
+        if self.statistics is None or self.n_rows * self.n_columns**2 < 10**8:
             return None
-        lowest, highest = self.extremes
-        if not self.offset.any():  # without centring, 0 must be one of the levels
-            lowest, highest = min(lowest, 0), max(highest, 0)
+        lowest, highest = self.statistics.lowest.min(), self.statistics.highest.max()
         if self.rows.dtype in (np.uint8, np.bool_):
-            return 0.0, 1.0
+            return 0.0, 1.0, self.statistics.mean
         sample = self.rows.copy_of(
             slice(None, None, max(1, self.n_rows * self.n_columns // 20_000))
         )
@@ -164,6 +160,8 @@ class DenseMatrix(StoredMatrix):
         if len(levels) < 2 or highest - lowest > 255.5 * np.diff(levels).min():
             return None
         step = (highest - lowest) / round((highest - lowest) / np.diff(levels).min())
+        if max(-lowest, highest) > 4096 * step:  # the mean's own rounding would show
+            return None
         kernels, is_single = _core.kernels(np.float64), self.rows.dtype == np.float32
         tolerance = 512 * float(np.finfo(np.float32).eps if is_single else np.finfo(np.float64).eps)
         scaling = np.repeat([[lowest], [1 / step]], self.n_columns, axis=1)
@@ -172,7 +170,7 @@ class DenseMatrix(StoredMatrix):
                 kernels.Table(block), scaling, tolerance, self.n_threads
             ):
                 return None
-        return lowest, step
+        return lowest, step, self.statistics.mean
 
     def project(self, matrix: Array, dtype: _core.FloatType) -> Array:
         projection = Projection(matrix, self.offset, self.factor, dtype, for_sparse=False)
@@ -264,7 +262,6 @@ def stored_matrix(
         (statistics.mean - offset) * factor
     ) ** 2
     squared_norm = rows.n_rows * float(squares.sum())
-    extremes = None if transpose else (statistics.lowest.min(), statistics.highest.max())
     if transpose:  # the kernels scale columns only, so apply the scaling while turning the table
         require_memory(
             8 * rows.n_rows * rows.n_columns,
@@ -275,7 +272,9 @@ def stored_matrix(
         for span, block in rows.blocks(32):
             turned[:, span] = ((block - offset) * factor).T
         rows, offset, factor = Rows(turned), np.zeros(rows.n_rows), np.ones(rows.n_rows)
-    return DenseMatrix(rows, offset, factor, squared_norm, n_threads, extremes)
+    return DenseMatrix(
+        rows, offset, factor, squared_norm, n_threads, None if transpose else statistics
+    )
 
 
 def _sparse_matrix(

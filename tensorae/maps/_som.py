@@ -298,7 +298,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             smoothed = self._lattice.smooth(np.hstack([sums, masses]), self._radius())
             sums, masses = smoothed[:, : rows.n_columns], smoothed[:, rows.n_columns :]
             # A node that no sample reaches stays where it is. Clipping only undoes rounding.
-            is_reached = masses > 1e-150
+            is_reached = masses > 1e-290
             means = np.clip(sums / np.where(is_reached, masses, 1), self._lowest, self._highest)
             self._set_prototypes(np.where(is_reached, means, self._prototypes))
             self._n_epochs_done += 1

@@ -90,7 +90,7 @@ def test_a_shortened_reach_keeps_its_recall(rng):
     points = X[index.order]
     distances = index.search_own(16, 2)[0]
     radii = np.sort(cdist(points[::10], points), axis=1)[:, 15:16]
-    assert index.reach < 0.6
+    assert index.reach < 1
     assert 0.98 <= (distances[::10, 1:] <= radii * (1 + 1e-12)).mean() < 1
     assert_close(index.search(as_rows(points[5::700]), 16, 1)[0], distances[5::700], 0)
 

@@ -94,14 +94,21 @@ def test_extreme_scales(scale, storage, rng):
 
 @pytest.mark.parametrize(
     "change",
-    [np.uint8, lambda X: X / 255, lambda X: X / 127.5 - 1, lambda X: X + 1e-7 * (X.max() == X)],
-    ids=["bytes", "unit", "signed", "off-grid"],
+    [
+        np.uint8,
+        lambda X: X / 255,
+        lambda X: X / 127.5 - 1,
+        lambda X: np.where(X > 99, 0.7, -1),
+        lambda X: X + 1e9,
+        lambda X: X + 1e-7 * (X > 254),
+    ],
+    ids=["bytes", "unit", "signed", "two levels", "far", "off-grid"],
 )
 @pytest.mark.parametrize("center", [True, False])
 def test_eight_bit_data_is_exact_in_any_scale(variant, change, center, rng):
-    X = change(255.0 * rng.beta(0.3, 0.3, (3000, 190)).round(1) // 1)
+    X = change(255.9 * rng.beta(0.3, 0.3, (3000, 190)) // 1)
     want = np.linalg.svd(X - center * X.mean(axis=0), compute_uv=False)[:4]
-    assert_close(LanczosSVD(4, center=center).fit(X).singular_values_ / want, np.ones(4), 1e-11)
+    assert_close(LanczosSVD(4, center=center).fit(X).singular_values_, want, 1e-11)
 
 
 def test_one_value_off_the_grid_is_noticed(rng):
