@@ -32,7 +32,7 @@ class Recipe:
     bands: dict[int, np.ndarray]  # G's matrix for each coupled mode
     constant: float
     euclidean_weight: float
-    rates: list[float]
+    rates: list[list[float]]  # of each stage's layers
     n_epochs: int
     batch_size: int
 
@@ -49,7 +49,10 @@ class Recipe:
             bands,
             model.metric_.constant,
             model.euclidean_weight,
-            [auto_rate(layer, model._stack) for layer in model._stack.layers],
+            [
+                [auto_rate(layer, model._stack) for layer in model._objective(level).layers]
+                for level in [*range(len(model.hidden_shapes_)), None]
+            ],
             model.n_epochs,
             model.batch_size,
         )
@@ -164,15 +167,15 @@ class TorchPeer:
         layers = [
             (W.requires_grad_(), torch.zeros(W.shape[1], requires_grad=True)) for W in matrices
         ]
-        for n_frozen, chosen in recipe.stages():
+        for (n_frozen, chosen), rates in zip(recipe.stages(), recipe.rates, strict=False):
             with torch.no_grad():
                 inputs = through(layers[:n_frozen], table, torch.relu, ends_linear=False)
             trained = [layers[i] for i in chosen]
             optimiser = torch.optim.Adam([{"params": layer} for layer in trained], fused=True)
             rows, shares = recipe.batches(len(table))
             for batch, share in zip(torch.from_numpy(rows), shares.tolist(), strict=True):
-                for group, i in zip(optimiser.param_groups, chosen, strict=True):
-                    group["lr"] = recipe.rates[i] * share
+                for group, rate in zip(optimiser.param_groups, rates, strict=True):
+                    group["lr"] = rate * share
                 optimiser.zero_grad()
                 self.loss(trained, inputs.index_select(0, batch), n_frozen == 0).backward()
                 optimiser.step()
@@ -228,12 +231,12 @@ class JaxPeer:
         ups = [(2 * rng.random((a, b), "f") - 1) * limit for a, b, limit in recipe.spreads()]
         ups = [jnp.asarray(W) for W in ups]
         layers = [(W, jnp.zeros(W.shape[1])) for W in ups + [W.T for W in reversed(ups)]]
-        for n_frozen, chosen in recipe.stages():
+        for (n_frozen, chosen), rates in zip(recipe.stages(), recipe.rates, strict=False):
             trained = self.train(
                 [layers[i] for i in chosen],
                 through(layers[:n_frozen], table, jax.nn.relu, ends_linear=False),
                 *recipe.batches(len(table)),
-                [(recipe.rates[i],) * 2 for i in chosen],
+                [(rate, rate) for rate in rates],
                 is_first=n_frozen == 0,
             )
             for i, layer in zip(chosen, trained, strict=True):

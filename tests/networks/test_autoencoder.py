@@ -77,6 +77,11 @@ def test_stacking_then_fine_tuning_beats_stacking_alone(digits):
     assert_close(greedy.weights_[0], net(48, n_epochs=60).fit(X).weights_[0], 0)
 
 
+def test_codes_deep_in_a_stack_stay_alive(rng):
+    X = rng.normal(size=(5000, 50))
+    assert (net(128, 32, n_epochs=10).fit_transform(X).max(axis=0) == 0).sum() <= 1
+
+
 def test_default_distance_keeps_pixel_error(digits):
     X, held_out = digits[0][:1400], digits[0][1400:]
     assert share_left(net().fit(X), held_out) < 1.25 * share_left(net(sigma=0).fit(X), held_out)
