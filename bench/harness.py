@@ -68,11 +68,19 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
-@cache
+_float32_rates: list[float] = []
+
+
 def float32_limit() -> float:
-    """FLOP/s of a large float32 product in NumPy's BLAS, on all threads."""
-    A = np.ones((3072, 3072), np.float32)
-    return 2 * len(A) ** 3 / best_time(lambda: A @ A, 2)[0]
+    """The most FLOP/s seen so far from a large float32 product in NumPy's BLAS, on all threads.
+
+    Each call tries again, since a shared machine has slow spells.
+    """
+    A = np.ones((2048, 2048), np.float32)
+    _float32_rates.append(
+        2 * len(A) ** 3 / best_time(lambda: A @ A, 0.5 if _float32_rates else 3)[0]
+    )
+    return max(_float32_rates)
 
 
 @cache
@@ -97,3 +105,4 @@ def main(sections: Mapping[str, Callable[[], None]]) -> None:
     print(f"{'limits':>14}: {float32_limit() / 1e9:.0f} GFLOP/s, {copy_limit() / 1e9:.0f} GB/s")
     for name in names:
         sections[name]()
+    print(f"\nBest float32 rate seen: {float32_limit() / 1e9:.0f} GFLOP/s")

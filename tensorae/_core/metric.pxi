@@ -7,6 +7,7 @@
 
 cdef enum:
     MAX_MODES = 64
+    VECTORS_AT_ONCE = 4
 
 cdef struct Mode:
     Py_ssize_t inner, slab, radius
@@ -66,8 +67,12 @@ cdef class Metric:
         return not job.not_finite
 
 
+cdef inline Py_ssize_t buffer_size(const MetricData* m) noexcept nogil:
+    return padded(round_up(m.size, VECTORS_AT_ONCE * LANES))
+
+
 cdef inline Py_ssize_t metric_scratch(const MetricData* m) noexcept nogil:
-    return 2 * m.margin + 3 * padded(m.size)
+    return 2 * m.margin + 3 * buffer_size(m)
 
 
 cdef inline double metric_cost(const MetricData* m) noexcept nogil:
@@ -79,31 +84,47 @@ cdef inline real* metric_input(const MetricData* m, real* scratch) noexcept nogi
     return scratch + m.margin
 
 
-cdef void couple_mode(const Mode* mode, Py_ssize_t size, const real* x, real* out) noexcept nogil:
-    cdef Py_ssize_t inner = mode.inner, radius = mode.radius, slab = mode.slab, p, t, reach
-    cdef Py_ssize_t start = 0, clear = radius * inner  # start: the first lane's place in its slab
-    cdef ivec place = lane_numbers() % splat_int(slab), distance, room
-    cdef ivec slabs = splat_int(slab), advance = splat_int(LANES % slab)
-    cdef Py_ssize_t scalar_advance = LANES % slab
-    cdef const real* taps = mode.taps
-    cdef vec total
-    for p from 0 <= p < size by LANES:
-        total = splat(0)
-        if clear <= start <= slab - clear - LANES:
-            for t in range(radius, 0, -1):
-                reach = t * inner
-                total += splat(taps[t]) * (load(x + p - reach) + load(x + p + reach))
+cdef inline void couple_vectors(Mode mode, const real* x, const ivec* places, bint is_masked,
+                                real* out) noexcept nogil:
+    """places: where each lane lies in its slab."""
+    cdef vec totals[VECTORS_AT_ONCE]
+    cdef vec before, after, tap
+    cdef ivec lowest, highest
+    cdef Py_ssize_t t, v, reach
+    for v in range(VECTORS_AT_ONCE):
+        totals[v] = splat(0)
+    for t in range(mode.radius, 0, -1):
+        tap, reach = splat(mode.taps[t]), t * mode.inner
+        lowest, highest = splat_int(reach - 1), splat_int(mode.slab - reach)
+        for v in range(VECTORS_AT_ONCE):
+            before, after = load(x + v * LANES - reach), load(x + v * LANES + reach)
+            if is_masked:
+                before = keep(less_int(lowest, places[v]), before)
+                after = keep(less_int(places[v], highest), after)
+            totals[v] += tap * (before + after)
+    for v in range(VECTORS_AT_ONCE):
+        store(out + v * LANES, totals[v] + load(x + v * LANES))
+
+
+cdef void couple_mode(Mode mode, Py_ssize_t size, const real* x, real* out) noexcept nogil:
+    cdef Py_ssize_t p, v, slab = mode.slab, clear = mode.radius * mode.inner
+    cdef Py_ssize_t start = 0, advance = VECTORS_AT_ONCE * LANES % slab
+    cdef ivec offsets[VECTORS_AT_ONCE]
+    cdef ivec places[VECTORS_AT_ONCE]
+    cdef ivec slabs = splat_int(slab)
+    for v in range(VECTORS_AT_ONCE):
+        offsets[v] = lane_numbers() + splat_int(v * LANES)
+        while lane_flags(~less_int(offsets[v], slabs)):
+            offsets[v] -= slabs & ~less_int(offsets[v], slabs)
+    for p from 0 <= p < size by VECTORS_AT_ONCE * LANES:
+        if clear <= start <= slab - clear - VECTORS_AT_ONCE * LANES:
+            couple_vectors(mode, x + p, offsets, False, out + p)
         else:
-            distance, room = splat_int(clear), slabs - place
-            for t in range(radius, 0, -1):
-                reach = t * inner
-                total += splat(taps[t]) * (keep(~less_int(place, distance), load(x + p - reach))
-                                           + keep(less_int(distance, room), load(x + p + reach)))
-                distance -= splat_int(inner)
-        store(out + p, total + load(x + p))
-        place += advance
-        place -= slabs & ~less_int(place, slabs)
-        start += scalar_advance
+            for v in range(VECTORS_AT_ONCE):
+                places[v] = offsets[v] + splat_int(start)
+                places[v] -= slabs & ~less_int(places[v], slabs)
+            couple_vectors(mode, x + p, places, True, out + p)
+        start += advance
         if start >= slab:
             start -= slab
 
@@ -115,8 +136,8 @@ cdef real* couple_modes(const MetricData* m, real* scratch) noexcept nogil:
     cdef real* out
     cdef int i
     for i in range(m.n_modes):
-        out = first + (1 + i % 2) * padded(m.size)
-        couple_mode(&m.modes[i], m.size, x, out)
+        out = first + (1 + i % 2) * buffer_size(m)
+        couple_mode(m.modes[i], m.size, x, out)
         x = out
     return x
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _core
 from .._input import Array, Rows
-from ..networks._layers import DenseLayer, Parameters, run_layers
+from ..networks._layers import Chain, DenseLayer, Parameters
 
 
 class Projection:
@@ -28,21 +28,16 @@ class Projection:
     ) -> None:
         if for_sparse:
             bias, offset = bias - np.einsum("i,ij->j", offset * factor, matrix), 0 * offset
-        n_inputs, n_outputs = matrix.shape
-        self.layer = DenseLayer(
-            Parameters(n_inputs, n_outputs, dtype), Parameters(1, n_outputs, dtype), "linear"
+        n_inputs, self.n_outputs = matrix.shape
+        weights = Parameters(n_inputs, self.n_outputs, dtype)
+        layer = DenseLayer(weights, Parameters(1, self.n_outputs, dtype), "linear")
+        layer.matrix[...], layer.bias.values[...] = matrix, bias
+        self.dtype = dtype
+        self.chain = Chain(
+            [layer], [layer.kernel("float32")], np.stack([offset, factor]), for_sparse
         )
-        self.layer.matrix[...], self.layer.bias.values[...] = matrix, bias
-        self.kernel = self.layer.kernel("float32")
-        self.scaling, self.for_sparse = np.stack([offset, factor]), for_sparse
 
     def apply(self, rows: Rows, n_threads: int) -> Array:
-        return run_layers(
-            [self.layer],
-            [self.kernel],
-            rows,
-            np.empty((rows.n_rows, self.layer.n_outputs), self.layer.dtype),
-            n_threads,
-            scaling=self.scaling,
-            keeps_zeros=self.for_sparse,
+        return self.chain.apply(
+            rows, np.empty((rows.n_rows, self.n_outputs), self.dtype), n_threads
         )

@@ -46,7 +46,9 @@ def unrolled_layers(
         size = 1 if level or tied else max(1, math.sqrt(scaling.mean_square))
         up = drawn(n_inputs, n_codes, spread / size, key, mirrored=False)
         down = up if tied else drawn(n_codes, n_inputs, spread * size, key, mirrored=True)
-        encoders.append(DenseLayer(up, Parameters(1, n_codes, dtype), activation))
+        encoders.append(
+            DenseLayer(up, Parameters(1, n_codes, dtype), activation, reads_codes=level > 0)
+        )
         closing = activation if level else output_activation
         decoders.insert(0, DenseLayer(down, Parameters(1, n_inputs, dtype), closing, tied))
 

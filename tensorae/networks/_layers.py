@@ -57,6 +57,7 @@ class DenseLayer:
     bias: Parameters
     activation: str
     transposed: bool = False  # the weights are an encoder's, and the matrix is their transpose
+    reads_codes: bool = False  # an encoder above the first
 
     @property
     def matrix(self) -> Array:
@@ -109,32 +110,45 @@ def unusable_input(rows: Rows, name: str = "X") -> ValueError:
     )
 
 
-def run_layers(
-    layers: list[DenseLayer],
-    kernel_layers: list[interface.Layer],
-    rows: Rows,
-    out: Array,
-    n_threads: int,
-    *,
-    scaling: Array,
-    keeps_zeros: bool,
-    output_scaling: Array | None = None,
-) -> Array:
-    """Scale the rows and run them through the layers into out; a 1-D out takes their errors."""
-    kernels = _core.kernels(layers[0].dtype)
-    row_size = layers[0].n_inputs + sum(layer.n_outputs for layer in layers)
-    # Enough rows to repay reading the weights, and few enough to stay in cache where they can.
-    rows_per_thread = min(192, max(2**19 // row_size, min(48, 2**23 // row_size), 1))
-    capacity = min(rows.n_rows, rows_per_thread * n_threads)
-    network = kernels.Network(kernel_layers, scaling, keeps_zeros, capacity, n_threads)
-    work = sum(layer.n_inputs * layer.n_outputs + 100 for layer in layers) * capacity
-    if rows.is_sparse and keeps_zeros:  # the first layer pays for the stored entries only
-        unpaid = max(0, rows.n_columns - 8 * rows.data.nnz // rows.n_rows)
-        work -= unpaid * layers[0].n_outputs * capacity
-    for part, block in rows.blocks(capacity * max(1, WORK_PER_CALL // work)):
-        if not network.apply(kernels.Table(block), out[part], output_scaling):
-            raise unusable_input(rows)
-    return out
+class Chain:
+    """Layers made ready to run, after a scaling of their input. Several threads may apply it."""
+
+    def __init__(
+        self,
+        layers: list[DenseLayer],
+        kernel_layers: list[interface.Layer],
+        scaling: Array,
+        keeps_zeros: bool,
+    ) -> None:
+        self.kernels, self.arguments = (
+            _core.kernels(layers[0].dtype),
+            (kernel_layers, scaling, keeps_zeros),
+        )
+        self.keeps_zeros, self.n_first_outputs = keeps_zeros, layers[0].n_outputs
+        self.row_work = sum(layer.n_inputs * layer.n_outputs + 100 for layer in layers)
+        self.row_size = row_size = layers[0].n_inputs + sum(layer.n_outputs for layer in layers)
+        # Enough rows to repay reading the weights, and few enough to stay in cache where they can.
+        self.rows_per_thread = min(192, max(2**19 // row_size, min(48, 2**23 // row_size), 1))
+        self.idle: dict[tuple[int, int, bool], interface.Network] = {}
+
+    def apply(
+        self, rows: Rows, out: Array, n_threads: int, output_scaling: Array | None = None
+    ) -> Array:
+        """Write each row's output; a 1-D out takes its mean squared difference from the input."""
+        capacity = min(rows.n_rows, self.rows_per_thread * n_threads)
+        key = capacity, n_threads, rows.is_sparse
+        network = self.idle.pop(key, None)
+        network = network or self.kernels.Network(*self.arguments, capacity, n_threads)
+        work = self.row_work
+        if rows.is_sparse and self.keeps_zeros:  # the first layer pays for the stored entries only
+            work -= max(0, rows.n_columns - 8 * rows.data.nnz // rows.n_rows) * self.n_first_outputs
+        for part, block in rows.blocks(capacity * max(1, WORK_PER_CALL // (work * capacity))):
+            if not network.apply(self.kernels.Table(block), out[part], output_scaling):
+                raise unusable_input(rows)
+        # For a small job, fresh buffers would take as long as the products: keep the last set.
+        if capacity * self.row_size <= 2**18:
+            self.idle = {key: network}
+        return out
 
 
 class Stack:
@@ -158,15 +172,15 @@ class Stack:
     def apply(
         self, rows: Rows, span: slice, out: Array, n_threads: int, *, unscale: bool = False
     ) -> Array:
-        """run_layers for a span of the layers. With ``unscale``, out is in the input's units."""
-        scaling, from_input = self.scaling.offset_and_factor, not span.start
-        return run_layers(
-            self.layers[span],
-            self._derived.get("layers", self._kernel_layers)[span],
-            rows,
-            out,
-            n_threads,
-            scaling=scaling if from_input else np.repeat([[0.0], [1.0]], rows.n_columns, axis=1),
-            keeps_zeros=from_input and self.scaling.keeps_zeros,
-            output_scaling=scaling if unscale else None,
+        """Run rows through a span of the layers. With ``unscale``, out is in the input's units."""
+        chain = self._derived.get((span.start, span.stop), lambda: self._chain(span))
+        return chain.apply(
+            rows, out, n_threads, self.scaling.offset_and_factor if unscale else None
         )
+
+    def _chain(self, span: slice) -> Chain:
+        layers, kernels = self.layers[span], self._derived.get("layers", self._kernel_layers)[span]
+        if span.start:
+            unscaled = np.repeat([[0.0], [1.0]], layers[0].n_inputs, axis=1)
+            return Chain(layers, kernels, unscaled, keeps_zeros=False)
+        return Chain(layers, kernels, self.scaling.offset_and_factor, self.scaling.keeps_zeros)

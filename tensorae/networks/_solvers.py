@@ -54,7 +54,7 @@ def auto_rate(layer: DenseLayer, stack: Stack) -> float:
     if layer is stack.layers[0]:
         size = float(np.sqrt(stack.scaling.mean_square)) or 1.0
         width = max(1.0, stack.scaling.l1_norm / size)
-    elif layer.activation == "relu":
+    elif layer.reads_codes and layer.activation == "relu":
         # Its inputs are never negative, so one step shifts a unit on every row, and may kill it.
         size = 5.0
     return min(0.01, 0.3 / width**0.75) / size

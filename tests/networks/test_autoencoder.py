@@ -48,7 +48,7 @@ def test_bits_depend_on_neither_threads_nor_other_rows(variant, precision, rng):
     codes = model.transform(X)
     for n_threads in 2, 7:
         assert_close(net(290, 33, n_threads=n_threads, **arguments).fit_transform(X), codes, 0)
-    for rows in slice(1), slice(5, 12), slice(100, 140):
+    for rows in slice(1), slice(1, 2), slice(5, 12), slice(100, 140):
         assert_close(model.set_params(n_threads=2).transform(X[rows]), codes[rows], 0)
 
 
