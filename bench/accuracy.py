@@ -16,15 +16,14 @@ SETS = "cifar10", "stl10_32", "mnist5k", "fsdd", "fashion_mnist"
 def classifier_rows() -> Iterator[harness.Row]:
     for name in SETS:
         X, y, X_test, y_test = datasets.labelled(name)
-        start, scores = time.perf_counter(), []
-        for seed in range(2):
-            model = TensorClassifier(TensorAutoencoder(), random_state=seed).fit(X, y)
-            scores.append(f"{model.score(X_test, y_test):.3f}")
-        yield [name, len(X), ", ".join(scores), harness.duration((time.perf_counter() - start) / 2)]
+        start = time.perf_counter()
+        model = TensorClassifier(TensorAutoencoder(), random_state=0).fit(X, y)
+        took = harness.duration(time.perf_counter() - start)
+        yield [name, len(X), f"{model.score(X_test, y_test):.3f}", took]
 
 
 def reconstruction_rows() -> Iterator[harness.Row]:
-    for name in "stl10_32", "mnist5k", "fsdd", "avletters":
+    for name in "mnist5k", "fsdd":
         X, _, X_test, _ = datasets.labelled(name)
         default, euclidean, float32 = (
             TensorAutoencoder(random_state=0, **change).fit(X).reconstruction_error(X_test).mean()
@@ -35,7 +34,7 @@ def reconstruction_rows() -> Iterator[harness.Row]:
 
 
 def classifier() -> None:
-    header = ["Set", "Training samples", "Test accuracy, seeds 0 and 1", "One fit"]
+    header = ["Set", "Training samples", "Test accuracy", "One fit"]
     harness.print_table("classifier", header, classifier_rows())
 
 

@@ -60,7 +60,7 @@ def fastest_search(X: np.ndarray) -> tuple[str, Any]:
         if recall(X, by_cells(X, n, first)[1]) >= RECALL
     )
     searches = {f"faiss, {n_probes} probes": partial(by_cells, n_probes=n_probes)}
-    by_descent(X[:2000], K + 1)  # compiles it
+    by_descent(X[:60_000], K + 1)  # compiles it
     for n_neighbors in 16, 20, 25, 30, 40:
         took, (_, ids) = harness.best_time(partial(by_descent, X, n_neighbors), 0)
         if recall(X, ids[first]) >= RECALL or len(X) > 10**5:  # a large set gets one try

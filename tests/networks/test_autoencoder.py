@@ -180,7 +180,7 @@ def test_only_auto_stops_early(rng):
     X = rng.normal(size=(2000, 20))
     stage = net(2).fit(X).history_[0]
     longer = net(2, patience=20).fit(X).history_[0]
-    assert 4 <= len(stage.validation_losses) < len(longer.validation_losses)
+    assert 16 <= len(stage.validation_losses) < len(longer.validation_losses)
     assert len(stage.losses) < len(longer.losses)
     assert len(net(2, n_epochs=150).fit(X).loss_curve_) == 150
 
