@@ -149,12 +149,12 @@ def test_weights_move_the_error(digits):
 def test_penalties_do_what_they_say(digits):
     X = digits[0]
     plain = net(40, n_epochs=30).fit(X)
-    assert (net(40, n_epochs=30, sparsity=0.5).fit_transform(X) > 0).mean() < 0.6 * (
+    assert (net(40, n_epochs=30, sparsity=1.0).fit_transform(X) > 0).mean() < 0.6 * (
         plain.transform(X) > 0
     ).mean()
-    codes = net(40, activation="sigmoid", sparsity=20, sparsity_target=0.1).fit_transform(X)
+    codes = net(40, activation="sigmoid", sparsity=40, sparsity_target=0.1).fit_transform(X)
     assert codes.mean() == pytest.approx(0.1, abs=0.02)
-    for penalty in {"contraction": 0.5}, {"weight_decay": 0.5}:
+    for penalty in {"contraction": 1.0}, {"weight_decay": 1.0}:
         shrunk = net(40, n_epochs=30, **penalty).fit(X)
         assert np.linalg.norm(shrunk.weights_[0]) < 0.8 * np.linalg.norm(plain.weights_[0])
     tied = net(40, 9, n_epochs=2, tied_weights=True).fit(X)

@@ -92,7 +92,8 @@ def check_finite_differences(trainer, loss_now):
                 parameters.values[...] = start + step * direction
                 losses.append(loss_now())
             slope = (losses[0] - losses[1]) / 2e-6
-            assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-6, abs=2e-8)
+            rounding = 1e-15 * losses[0] / 1e-6
+            assert (gradient * direction).sum() == pytest.approx(slope, rel=1e-6, abs=rounding)
         parameters.values[...] = start
 
 
