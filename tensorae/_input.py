@@ -94,6 +94,11 @@ class JoinedRows(Rows):
         return np.concatenate(pieces)[places]
 
 
+def result_type(dtype: np.dtype) -> type[np.floating]:
+    """float32 for input of float32 or less, else float64."""
+    return np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
+
+
 def _kernel_dtype(dtype: np.dtype) -> np.dtype:
     return dtype if dtype in KERNEL_DTYPES else np.result_type(dtype, np.float32).newbyteorder("=")
 

@@ -15,7 +15,7 @@ from scipy.linalg import cholesky_banded
 
 from .. import _core
 from .._estimator import Derived
-from .._input import Array, Rows, refuse_non_finite
+from .._input import Array, Rows, refuse_non_finite, result_type
 from .._runtime import require_memory, thread_count
 from ._indexing import ShapeLike, as_shape
 from ._multi_dot import as_batch
@@ -75,7 +75,7 @@ class TensorMetric:
     def apply(self, X: ArrayLike) -> Array:
         """G x for each sample, in the shape of X; float32 for float32 input, else float64."""
         X, is_single = as_batch(X, self.shape)
-        out = np.empty(X.shape, _float_type(X))
+        out = np.empty(X.shape, result_type(X.dtype))
         if len(X):
             self._apply(self._kernel(out.dtype), Rows(X), out.reshape(len(X), -1))
         return out[0] if is_single else out
@@ -108,7 +108,7 @@ class TensorMetric:
         """
         X, is_single = as_batch(X, self.shape)
         _require_finite(X, "X")
-        out = self._embed(X, 0.0, _float_type(X))
+        out = self._embed(X, 0.0, result_type(X.dtype))
         return out[0] if is_single else out
 
     def pairwise(self, X: ArrayLike, Y: ArrayLike | None = None) -> Array:
@@ -180,10 +180,6 @@ class TensorMetric:
                 part = _mode_product(slices, part) if slices else part
             np.multiply(part.reshape(-1, self.size), math.sqrt(self.constant), out=out[span])
         return out
-
-
-def _float_type(X: Array) -> type[np.floating]:
-    return np.float32 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else np.float64
 
 
 def _require_finite(X: Array, name: str) -> None:

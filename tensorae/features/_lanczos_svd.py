@@ -23,11 +23,20 @@ from .._estimator import (
     draw_seed,
     require_fitted,
 )
-from .._input import Array, Rows, Samples, Shape, as_rows, read_samples, read_training_samples
+from .._input import (
+    Array,
+    Rows,
+    Samples,
+    Shape,
+    as_rows,
+    read_samples,
+    read_training_samples,
+    result_type,
+)
 from .._runtime import serial_blas, thread_count
 from ._operators import normalising_factor, stored_matrix
 from ._projection import Projection
-from ._svd import DEFAULT_RESTARTS, DEFAULT_TOL, Solver, result_type, signs_of
+from ._svd import DEFAULT_RESTARTS, DEFAULT_TOL, Solver, signs_of
 
 _SCALE_POWERS = {"std": 1.0, "sqrt_std": 0.5, "inverse_sqrt_std": -0.5}
 

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from .._columns import column_statistics
 from .._estimator import Seed, draw_seed
-from .._input import Array, Samples, as_rows
+from .._input import Array, Samples, as_rows, result_type
 from .._matrices import padded_copy
 from .._runtime import serial_blas, thread_count
 from ._krylov import (
@@ -151,10 +151,6 @@ def signs_of(columns: Array) -> Array:
     sizes = np.abs(columns)
     largest = (sizes >= sizes.max(axis=0) * (1 - 1e-6)).argmax(axis=0)
     return np.where(columns[largest, np.arange(columns.shape[1])] < 0, -1.0, 1.0)
-
-
-def result_type(dtype: np.dtype) -> type[np.floating]:
-    return np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
 
 
 def _read_matrix(
