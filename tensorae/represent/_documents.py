@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 import unicodedata
 from typing import Any, NamedTuple
 
@@ -23,48 +24,42 @@ _NOT_CONTENT = {
     "{http://www.w3.org/XML/1998/namespace}space",
 }
 
+_per_thread = threading.local()
+
 
 class Document(NamedTuple):
     """Elements in document order."""
 
     tags: list[str]  # as "{namespace}name"
     parents: list[int]  # the root is its own
-    words: dict[int, list[str]]  # of the elements that have any
+    words: dict[int, list[str]]  # by element, for those with text or attributes
 
 
 def read_document(path: str) -> Document:
-    elements = list(_parse(path).iter())
-    places = {element: place for place, element in enumerate(elements)}
-    parents = [places.get(element.getparent(), 0) for element in elements]
-    words: dict[int, list[str]] = {}
-    for place, element in enumerate(elements):
-        text, tail, attributes = element.text, element.tail, element.items()
-        if text and (found := _words(text)):
-            words[place] = found
-        if attributes and (found := _attribute_words(element, attributes)):
-            words.setdefault(place, []).extend(found)
-        if tail and not tail.isspace() and (found := _words(tail)):
-            words.setdefault(parents[place], []).extend(found)
-    return Document([element.tag for element in elements], parents, words)
+    document = tags, parents, words = Document([], [], {})
+    places: dict[Any, int] = {}
+    for place, element in enumerate(_parse(path).iter()):
+        places[element] = place
+        tags.append(element.tag)
+        parents.append(places.get(element.getparent(), 0))
+        if (text := element.text) and not text.isspace():
+            words[place] = _words(text)
+        if attributes := element.items():
+            words.setdefault(place, []).extend(_attribute_words(element, attributes))
+        if (tail := element.tail) and not tail.isspace():
+            words.setdefault(parents[place], []).extend(_words(tail))
+    return document
 
 
 def _parse(path: str) -> Any:
     from lxml import etree
 
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=0) as file:
         if (n_bytes := os.fstat(file.fileno()).st_size) > MAX_BYTES:
             raise ValueError(f"it has {n_bytes:,} bytes, and the limit is {MAX_BYTES:,}")
         content = file.read()
-    # collect_ids=False would be a little faster, but makes libxml2 load external DTDs.
-    parser = etree.XMLParser(
-        resolve_entities="internal",  # type: ignore[arg-type]
-        load_dtd=False,
-        no_network=True,
-        remove_comments=True,
-        remove_pis=True,
-    )
     try:
-        return etree.fromstring(content, parser)
+        return etree.fromstring(content, _parser())
     except etree.XMLSyntaxError as error:
         cause = re.sub(r",? (use|try) XML_PARSE_HUGE( option)?\s*", "", str(error.msg))
         if "depth" in cause and "entity" not in cause:
@@ -72,6 +67,22 @@ def _parse(path: str) -> Any:
         elif cause.startswith("Entity"):
             cause += ". External entities and DTDs are never loaded"
         raise ValueError(cause) from None
+
+
+def _parser() -> Any:
+    """This thread's own: making one costs as much as parsing a small file."""
+    if not hasattr(_per_thread, "parser"):
+        from lxml import etree
+
+        # collect_ids=False would be a little faster, but makes libxml2 load external DTDs.
+        _per_thread.parser = etree.XMLParser(
+            resolve_entities="internal",  # type: ignore[arg-type]
+            load_dtd=False,
+            no_network=True,
+            remove_comments=True,
+            remove_pis=True,
+        )
+    return _per_thread.parser
 
 
 def _words(text: str) -> list[str]:

@@ -13,7 +13,7 @@ from itertools import chain, repeat
 
 import numpy as np
 import scipy.fft
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from .._input import Array
 
@@ -30,7 +30,6 @@ _WINDOW_SECONDS = 0.04
 _LONGEST_HOP = _WINDOW_SECONDS / 3
 _FINEST_SLICING = 4096
 _TRIM_SOFTNESS = 5.0  # decibels to each side
-_SILENCE = np.zeros(BLOCK_SAMPLES, np.float32)
 
 
 def check_duration(seconds: float) -> None:
@@ -75,8 +74,13 @@ class Spectrogram:
         with np.errstate(over="ignore", invalid="ignore"):  # the caller refuses the result
             for numbers, frames in _frames(map(_mono, blocks), len(window), hop, n_windows):
                 frames *= window
-                bins = scipy.fft.rfft(frames)[:, : len(filters)]
-                np.add.at(power, numbers // per_slice, np.square(np.abs(bins)) @ filters)
+                bands = np.square(np.abs(scipy.fft.rfft(frames)[:, : len(filters)])) @ filters
+                first, n_before = divmod(numbers[0], per_slice)
+                if per_slice > 1:
+                    bands = np.add.reduceat(
+                        bands, np.arange(-n_before, len(bands), per_slice).clip(0)
+                    )
+                power[first : first + len(bands)] += bands
         return power
 
 
@@ -121,19 +125,19 @@ def _frames(
     blocks: Iterable[Array], length: int, hop: float, n_windows: int
 ) -> Iterator[tuple[Array, Array]]:
     """Batches of window numbers and copies of their samples. Window k centres on (k + 1/2) hop."""
-    samples, offset, n_done = np.zeros(length // 2, np.float32), 0, 0
-    for block in chain(blocks, [_SILENCE[:length]], repeat(_SILENCE)):
-        samples = np.concatenate([samples, block])
-        last_start = offset + len(samples) - length
-        numbers = np.arange(n_done, min(n_windows, max(0, last_start) / hop + 1), dtype=np.int64)
-        starts = np.rint((numbers + 0.5) * hop).astype(np.int64)
-        starts = starts[starts <= last_start]
-        if len(starts):
-            yield numbers[: len(starts)], sliding_window_view(samples, length)[starts - offset]
-            n_done += len(starts)
-            if n_done == n_windows:
-                return
-            samples, offset = samples[starts[-1] - offset :], starts[-1]
+    blocks, batch = chain(blocks, repeat(np.zeros(length, np.float32))), BLOCK_SAMPLES // length + 1
+    samples, offset = np.zeros(length // 2, np.float32), 0
+    for first in range(0, n_windows, batch):
+        numbers = np.arange(first, min(first + batch, n_windows))
+        starts = np.rint((numbers + 0.5) * hop).astype(np.intp) - offset
+        parts, n_missing = [samples], starts[-1] + length - len(samples)
+        while n_missing > 0:
+            parts.append(next(blocks))
+            n_missing -= len(parts[-1])
+        samples = np.concatenate(parts) if len(parts) > 1 else samples
+        shape = len(samples) - length + 1, length
+        yield numbers, as_strided(samples, shape, 2 * samples.strides)[starts]
+        samples, offset = samples[starts[-1] :], offset + starts[-1]
 
 
 @lru_cache(maxsize=32)

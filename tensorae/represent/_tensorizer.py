@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from numbers import Integral
 from typing import Any, ClassVar, TypeVar
@@ -84,8 +84,13 @@ class Tensorizer(PathTransformer):
         """Set ``sample_shape_``, ``dtype_`` and whatever else `_reader` needs."""
 
     @abstractmethod
-    def _reader(self) -> Callable[[str], Array]:
-        """The function from a path to its tensor. Its errors give the cause, not the file."""
+    def _reader(self) -> Callable[[str], Any]:
+        """The function that reads a path for `_store`. Its errors give the cause, not the file."""
+
+    def _store(self, results: Iterable[Any], block: Array) -> None:
+        """Fill a block of samples from what was read: by default, their finished tensors."""
+        for place, tensor in enumerate(results):
+            block[place] = tensor
 
     def fit(self: Self, X: Paths, y: object = None) -> Self:
         """Settle the tensors' shape, and whatever else is learned, from a list of paths."""
@@ -100,7 +105,7 @@ class Tensorizer(PathTransformer):
         def blocks() -> Generator[Array, None, None]:
             with self._decoding():
                 shape, dtype = self.sample_shape_, np.dtype(self.dtype_)
-                yield from self._workers().tensors(self._reader(), files, shape, dtype)
+                yield from self._workers().tensors(self._reader(), self._store, files, shape, dtype)
 
         return len(files), blocks()
 

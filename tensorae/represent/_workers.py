@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import mmap
 import multiprocessing
@@ -10,7 +11,7 @@ import sys
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -32,9 +33,10 @@ _BATCH_FILE_BYTES = 2**20
 _BATCH_TENSOR_BYTES = 2**22
 _BATCHES_PER_WORKER = 8
 
-# Fewer files are either read in no time, or are so large that decoders, which release the GIL, do
-# the work. More may be so small that Python does it, and threads would only queue for the GIL.
-_FILES_WORTH_A_FORK = 100
+# Threads queue for the GIL on small files and on XML. Processes do not, but take about 40 ms to
+# start and end, so they are for jobs of this many bytes, counting the cost of opening each file.
+_BYTES_WORTH_A_FORK = 2**22
+_OPENING_IN_BYTES = 20_000
 
 _inherited_job: Job
 
@@ -57,9 +59,14 @@ class Workers:
                 yield from batch
 
     def tensors(
-        self, read: Callable[[str], Array], files: list[File], shape: Shape, dtype: np.dtype
+        self,
+        read: Callable[[str], T],
+        store: Callable[[Iterable[T], Array], None],
+        files: list[File],
+        shape: Shape,
+        dtype: np.dtype,
     ) -> Generator[Array, None, None]:
-        """``read(path)`` for each file, stacked in blocks. A block lasts until the next is taken.
+        """Blocks that ``store`` fills from each file's ``read``. Each lasts until the next.
 
         Blocks pass through a ring of shared memory, since a pipe costs more than a small file does.
         """
@@ -70,13 +77,17 @@ class Workers:
         require_memory(2 * n_bytes, f"Reading tensors of shape {shape}", "Ask for smaller ones.")
         ring = np.frombuffer(mmap.mmap(-1, n_bytes), dtype).reshape(n_slots, longest, *shape)
 
+        def block(number: int) -> Array:
+            return ring[number % n_slots, : len(batches[number])]
+
         def job(number: int) -> None:
-            for place, file in enumerate(batches[number]):
-                ring[number % n_slots, place] = self._naming_failure(read, file.path)
+            store(
+                (self._naming_failure(read, file.path) for file in batches[number]), block(number)
+            )
 
         with closing(self._run(job, batches)) as done:
             for number, _ in enumerate(done):
-                yield ring[number % n_slots, : len(batches[number])]
+                yield block(number)
 
     @property
     def _n_in_flight(self) -> int:
@@ -109,7 +120,7 @@ class Workers:
             stack.enter_context(serial_blas())
             results = map(job, range(len(batches)))
             if n_workers > 1:
-                submit = _start_pool(stack, job, n_workers, n_files)
+                submit = _start_pool(stack, job, n_workers, batches)
                 results = _in_order(submit, len(batches), self._n_in_flight)  # type: ignore[assignment]
             bar = stack.enter_context(tqdm(total=n_files, unit="file")) if self.verbose else None
             for batch in batches:
@@ -136,15 +147,22 @@ def _in_order(
 
 
 def _start_pool(
-    stack: ExitStack, job: Job, n_workers: int, n_files: int
+    stack: ExitStack, job: Job, n_workers: int, batches: list[list[File]]
 ) -> Callable[[int], Future]:
     """A function that starts the job on a batch. The pool ends with the stack."""
-    if n_files < _FILES_WORTH_A_FORK or not _may_fork():
+    n_bytes = sum(file.n_bytes + _OPENING_IN_BYTES for batch in batches for file in batch)
+    if n_bytes < _BYTES_WORTH_A_FORK or not _may_fork():
         threads = ThreadPoolExecutor(n_workers)
         stack.callback(threads.shutdown, cancel_futures=True)
         return lambda number: threads.submit(job, number)
     processes = ProcessPoolExecutor(n_workers, multiprocessing.get_context("fork"), _adopt, (job,))
     stack.callback(processes.shutdown, cancel_futures=True)
+    # A child must not collect its parent's garbage: a finaliser could delete a temporary file, or
+    # wait for ever for a thread that was not copied, as those of PyAV's frames do.
+    was_frozen = gc.get_freeze_count()
+    gc.freeze()
+    if not was_frozen:
+        stack.callback(gc.unfreeze)
     with warnings.catch_warnings():  # Python 3.12 warns of any thread, even an idle one of OpenMP
         warnings.filterwarnings("ignore", ".*fork")
         processes.submit(int)  # the first call forks all the workers

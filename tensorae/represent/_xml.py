@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
-from itertools import chain
+from collections.abc import Callable, Iterable
+from itertools import chain, repeat
 from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.preprocessing import normalize
 from sklearn.utils._param_validation import Interval
@@ -17,7 +18,7 @@ from sklearn.utils._param_validation import Interval
 from .._estimator import AUTO, WHOLE
 from .._input import Array
 from ..features import lanczos_svd
-from ._documents import read_document
+from ._documents import Document, read_document
 from ._files import File, FilePath, spread
 from ._tensorizer import SHARED_CONSTRAINTS, Tensorizer
 
@@ -128,37 +129,54 @@ class XMLTensorizer(Tensorizer):
             axes = np.pad(axes, [(0, 0), (0, length - axes.shape[1])])
         self.word_vectors_ = np.ascontiguousarray(idf[:, None] * axes, np.float32)
 
-    def _reader(self) -> Callable[[str], Array]:
-        return self._read
+    def _reader(self) -> Callable[[str], Document]:
+        return read_document
 
-    def _read(self, path: str) -> Array:
-        document = read_document(path)
-        side, _, length = self.sample_shape_
-        rows = np.array([self.tags_.get(tag, side - 1) for tag in document.tags])
-        cells = rows[document.parents] * side + rows
-        tensor = np.zeros((side * side, length), np.float32)
-        tensor[:, 0] = np.bincount(cells, minlength=side * side)
-        tensor[:, 1] = np.bincount(rows[:-1] * side + rows[1:], minlength=side * side)
-        np.log1p(tensor[:, :_N_RELATIONS], out=tensor[:, :_N_RELATIONS])
-        if document.words and length > _N_RELATIONS:
-            self._add_content(tensor[:, _N_RELATIONS:], document.words, cells)
-        return tensor.reshape(self.sample_shape_)
+    def _store(self, results: Iterable[Document], block: Array) -> None:
+        """A whole block at a time, since one document is too little work for a call to NumPy."""
+        documents, (side, _, length) = list(results), self.sample_shape_
+        sizes = [len(document.tags) for document in documents]
+        roots = np.cumsum(sizes) - sizes  # elements are numbered through the block, as are cells
+        rows = _looked_up((document.tags for document in documents), self.tags_, side - 1)
+        parents = np.fromiter(chain.from_iterable(d.parents for d in documents), np.intp)
+        in_first_row = np.arange(len(block)).repeat(sizes) * side**2 + rows
+        cells = in_first_row + side * rows[parents + roots.repeat(sizes)]
+        sequels = np.delete(in_first_row + side * np.roll(rows, 1), roots)
 
-    def _add_content(self, content: Array, words: dict[int, list[str]], cells: Array) -> None:
-        """Fill in the vector of each cell, given each element's cell and words."""
-        texts: dict[int, list[str]] = {}
-        for cell, found in zip(cells[list(words)].tolist(), words.values(), strict=True):
-            texts.setdefault(cell, []).extend(found)
-        for cell, text in texts.items():
-            counts: Counter[Any] = Counter(map(self.vocabulary_.get, text))
-            counts.pop(None, None)
-            rows = sorted(counts)
-            weights = 1 + np.log([counts[row] for row in rows], dtype=np.float32)
-            content[cell] = weights @ self.word_vectors_.take(rows, axis=0)
-        filled = sorted({*texts, cells[0]})
-        whole = content[cells[0]] = content[filled].sum(axis=0)
+        block.fill(0)
+        vectors = block.reshape(-1, length)
+        for relation, places in enumerate([cells, sequels]):
+            filled, counts = np.unique(places, return_counts=True)
+            vectors[filled, relation] = np.log1p(counts)
+        if length > _N_RELATIONS and self.vocabulary_:
+            texts = {
+                root + element: words
+                for root, document in zip(roots.tolist(), documents, strict=True)
+                for element, words in document.words.items()
+            }
+            filled, content = self._content(list(texts.values()), cells[list(texts)], cells[roots])
+            vectors[filled, _N_RELATIONS:] = content
+
+    def _content(self, texts: list[list[str]], cells: Array, roots: Array) -> tuple[Array, Array]:
+        """Given the cells of the texts and of the roots: the cells that get a vector, and it."""
+        filled, n_words = np.union1d(cells, roots), len(self.vocabulary_)
+        words = _looked_up(texts, self.vocabulary_, -1)
+        owners = filled.searchsorted(cells).repeat([len(text) for text in texts])
+        pairs, counts = np.unique((owners * n_words + words)[words >= 0], return_counts=True)
+        weights = 1 + np.log(counts, dtype=np.float32)
+        table = sp.csr_array((weights, np.divmod(pairs, n_words)), shape=(len(filled), n_words))
+        content = table @ self.word_vectors_
+
+        documents = filled // self.sample_shape_[0] ** 2
+        wholes = np.add.reduceat(content, documents.searchsorted(np.arange(len(roots))))
+        content[filled.searchsorted(roots)] = wholes
         # Words that the singular vectors miss leave only rounding, which must not be blown up.
-        content[filled] /= max(math.sqrt(whole @ whole), 1e-3)
+        lengths = np.maximum(np.linalg.norm(wholes, axis=1, keepdims=True), 1e-3)
+        return filled, content / lengths[documents]
+
+
+def _looked_up(lists: Iterable[list[str]], numbers: dict[str, int], unknown: int) -> Array:
+    return np.fromiter(map(numbers.get, chain.from_iterable(lists), repeat(unknown)), np.intp)
 
 
 def _tags_and_words(path: str) -> tuple[set[str], Counter[str]]:

@@ -1,5 +1,6 @@
 """What every tensorizer promises."""
 
+import gc
 import os
 import pickle
 import re
@@ -77,7 +78,7 @@ def test_rows_are_independent_and_survive_copying(fitted, paths):
     assert_array_equal([copy.transform([path])[0] for path in paths], expected)
 
 
-@pytest.mark.parametrize("n_files", [30, 120], ids=["threads", "processes"])
+@pytest.mark.parametrize("n_files", [30, 210], ids=["threads", "processes"])
 def test_workers_keep_the_order(fitted, paths, rng, n_files, capsys):
     chosen = rng.integers(4, size=n_files)
     expected = fitted.set_params(n_threads=1).transform(paths)[chosen]
@@ -90,9 +91,28 @@ def test_workers_keep_the_order(fitted, paths, rng, n_files, capsys):
 def test_calls_from_several_threads(files):
     fitted = AudioTensorizer(n_threads=2).fit(files["audio"])
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(fitted.transform, [files["audio"] * 30] * 2)
+        first, second = pool.map(fitted.transform, [files["audio"] * 60] * 2)
     assert_array_equal(first, second)
     assert_array_equal(first[-4:], fitted.transform(files["audio"]))
+
+
+def test_workers_leave_their_parents_garbage_alone(files, tmp_path, monkeypatch):
+    class Garbage:
+        def __del__(self):
+            (tmp_path / str(os.getpid())).touch()
+
+    tensorizer = ImageTensorizer(n_threads=2).fit(files["image"])
+    monkeypatch.setattr(ImageTensorizer, "_read", lambda *_: 0 * gc.collect(1))
+    gc.disable()
+    try:
+        cycle = Garbage()
+        cycle.itself = cycle
+        del cycle
+        tensorizer.transform(files["image"] * 60)
+    finally:
+        gc.enable()
+    gc.collect()
+    assert os.listdir(tmp_path) == [str(os.getpid())]
 
 
 def test_containers_of_paths(files):
@@ -149,7 +169,7 @@ def test_memory_mapped_results_are_kept_apart(fitted, paths, tmp_path):
     assert_array_equal(np.load(second.filename), expected[::-1])
 
 
-@pytest.mark.parametrize("n_copies", [3, 40])
+@pytest.mark.parametrize("n_copies", [3, 60])
 def test_a_failure_leaves_the_old_output(files, tmp_path, n_copies):
     paths, out = files["image"], tmp_path / "out.npy"
     tensorizer = ImageTensorizer(n_threads=2)

@@ -74,7 +74,10 @@ def test_the_definition(save, text):
             expected[cell][2 + fitted.vocabulary_[word]] = idf * (1 + math.log(counts[word]))
     whole = expected[row(root), row(root), 2:] = expected[..., 2:].sum(axis=(0, 1))
     expected[..., 2:] /= np.linalg.norm(whole) or 1
-    assert_allclose(fitted.transform(save(text))[0], expected, atol=1e-6)
+    paths = save("<c>red<b/></c>", text)
+    assert_allclose(
+        fitted.set_params(n_threads=1).transform(paths * 12)[1::2], [expected] * 12, atol=1e-6
+    )
 
 
 def declared(encoding):
