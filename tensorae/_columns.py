@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from . import _core
 from ._input import Array, Rows, refuse_non_finite
+from ._runtime import thread_count
 
 LARGEST_VALUE = 1e150  # its square must not overflow
 
@@ -24,6 +26,14 @@ class ColumnStatistics:
     density: Array  # the share of the weight on rows where the column is not zero
     has_nan: bool
 
+    def sum_of_squares(self, rows: Rows, offset: Array, factor: Array) -> float:
+        """Of ``(rows - offset) * factor``, as it is multiplied: sparse rows keep their zeros."""
+        has_zeros = rows.is_sparse & (self.lowest <= 0) & (self.highest >= 0)
+        gaps = self.mean - np.where(has_zeros, 0, offset)
+        return rows.n_rows * float(
+            ((np.sqrt(self.variance) * factor) ** 2 + (gaps * factor) ** 2).sum()
+        )
+
 
 def column_statistics(
     rows: Rows, weights: Array | None, n_threads: int, *, allow_nan: bool = False
@@ -32,21 +42,16 @@ def column_statistics(
 
     With ``allow_nan``, NaN is left out; a column of nothing else has NaN for its mean.
     """
-    kernels = _core.kernels(np.float64)
-    n, stride = rows.n_columns, kernels.padded(rows.n_columns)
-    weights = np.ones(rows.n_rows) if weights is None else weights / weights.max()
-    statistics, origin = np.zeros((6, stride)), np.zeros(stride)
-    statistics[0], statistics[1] = np.inf, -np.inf
+    n, origin = rows.n_columns, np.zeros(_core.kernels(np.float64).padded(rows.n_columns))
+    weights = None if weights is None else weights / weights.max()
     # Sums about a real sample keep their digits far from zero.
-    sample = rows.copy_of(np.array([weights.argmax()]))
+    sample = rows.copy_of(np.array([0 if weights is None else weights.argmax()]))
     sample = (sample.toarray() if rows.is_sparse else sample)[0]
     origin[:n] = np.where(np.abs(sample, dtype=np.float64) <= LARGEST_VALUE, sample, 0)
-    for span, block in rows.blocks(rows.n_rows if rows.is_sparse else 2**26 // n):
-        table = kernels.Table(block)
-        kernels.add_column_statistics(table, weights[span], origin, statistics, n_threads)
+    statistics = rows.total(partial(_column_sums, origin, n_threads), weights, merge=_merged)
 
     lowest, highest, total, squares, occupied, missing = statistics[:, :n]
-    total_weight = weights.sum()
+    total_weight = rows.n_rows if weights is None else weights.sum()
     if rows.is_sparse:
         has_zero = occupied + missing < total_weight * (1 - 1e-9)
         zeros = has_zero * (total_weight - occupied - missing)
@@ -55,7 +60,8 @@ def column_statistics(
         highest = np.where(has_zero, np.maximum(highest, 0), highest)
     is_too_large = max(-lowest.min(), highest.max()) > LARGEST_VALUE
     # The kernel does not look at rows without weight.
-    if is_too_large or (missing.any() and not allow_nan) or not weights.all():
+    has_unseen = weights is not None and not weights.all()
+    if is_too_large or (missing.any() and not allow_nan) or has_unseen:
         refuse_non_finite(rows, allow_nan=allow_nan)
     if is_too_large:
         raise ValueError(f"X has values beyond {LARGEST_VALUE:.0e} in size. Rescale it first.")
@@ -69,6 +75,21 @@ def column_statistics(
         density=occupied / total_weight,
         has_nan=bool(missing.any()),
     )
+
+
+def _column_sums(origin: Array, n_threads: int, rows: Rows, weights: Array | None) -> Array:
+    kernels, statistics = _core.kernels(np.float64), np.zeros((6, len(origin)))
+    statistics[0], statistics[1] = np.inf, -np.inf
+    for span, block in rows.blocks(rows.n_rows if rows.is_sparse else 2**26 // rows.n_columns):
+        shares = np.ones(block.shape[0]) if weights is None else weights[span]
+        table = kernels.Table(block)
+        kernels.add_column_statistics(table, shares, origin, statistics, thread_count(n_threads))
+    return statistics
+
+
+def _merged(some: Array, more: Array) -> Array:
+    ends = np.fmin(some[0], more[0]), np.fmax(some[1], more[1])
+    return np.vstack([*ends, some[2:] + more[2:]])
 
 
 def unit_factor(size: float) -> float:

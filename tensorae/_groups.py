@@ -2,13 +2,49 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from . import _core
 from ._input import Array, Indices, Rows
 from ._matrices import padded_zeros
+from ._runtime import thread_count
 
 _ELEMENTS_PER_CALL = 2**26
+_COUNTED_EXACTLY = 2**16
+
+
+def row_hashes(rows: Rows, n_threads: int) -> Array:
+    """64 bits for each row's values, whatever their type and storage."""
+    kernels, hashes = _core.kernels(np.float64), np.empty(rows.n_rows, np.uint64)
+    for span, block in rows.blocks(_rows_per_call(rows)):
+        kernels.fingerprint_rows(kernels.Table(block), hashes[span], thread_count(n_threads))
+    return hashes
+
+
+def count_distinct(rows: Rows, weights: Array | None, n_threads: int) -> int:
+    """How many different rows have weight: exactly up to 65,535, and then to about 0.4%.
+
+    Hashes are spread evenly, so the lowest few show how densely all of them lie.
+    """
+    lowest = rows.total(partial(_lowest_hashes, n_threads), weights, merge=_lowest_of)
+    if len(lowest) < _COUNTED_EXACTLY:
+        return len(lowest)
+    return min(rows.n_rows, len(lowest) * 2**64 // int(lowest[-1]))
+
+
+def _lowest_hashes(n_threads: int, rows: Rows, weights: Array | None) -> Array:
+    lowest = np.empty(0, np.uint64)
+    for span, part in rows.parts():
+        hashes = row_hashes(part, n_threads)
+        lowest = _lowest_of(lowest, hashes if weights is None else hashes[weights[span] > 0])
+    return lowest
+
+
+def _lowest_of(some: Array, more: Array) -> Array:
+    rising = np.sort(np.concatenate([some, more]))
+    return np.append(rising[:1], rising[1:][np.diff(rising) > 0])[:_COUNTED_EXACTLY]
 
 
 def distinct_rows(rows: Rows, n_threads: int) -> tuple[Indices, Indices]:
@@ -17,9 +53,7 @@ def distinct_rows(rows: Rows, n_threads: int) -> tuple[Indices, Indices]:
     Rows count as equal if their 64-bit hashes are. Among a million rows, the chance that any two
     are merged wrongly is 3e-8.
     """
-    kernels, hashes = _core.kernels(np.float64), np.empty(rows.n_rows, np.uint64)
-    for span, block in rows.blocks(_rows_per_call(rows)):
-        kernels.fingerprint_rows(kernels.Table(block), hashes[span], n_threads)
+    hashes = rows.gather(partial(row_hashes, n_threads=n_threads))
     if np.diff(np.sort(hashes)).all():
         return np.arange(rows.n_rows), np.arange(rows.n_rows)
     _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import version
 from numbers import Integral
@@ -24,6 +25,7 @@ __version__ = "0.1.0.dev0"
 MAX_THREADS = 1024
 
 _is_forked_child = False
+_has_one_thread = ContextVar("has_one_thread", default=False)
 
 
 def _note_fork() -> None:
@@ -49,7 +51,8 @@ def thread_count(n_threads: int | None) -> int:
             f"n_threads must be from 1 to {MAX_THREADS}, or None or -1 for all; got {n_threads!r}."
         )
     # A forked child that started a team would wait for ever for its parent's OpenMP threads.
-    return 1 if _is_forked_child or not _core.has_openmp() else int(n_threads)
+    is_serial = _is_forked_child or _has_one_thread.get() or not _core.has_openmp()
+    return 1 if is_serial else int(n_threads)
 
 
 def short_steps(n_items: int, at_least: int) -> Iterator[slice]:
@@ -94,6 +97,17 @@ def serial_blas() -> Iterator[None]:
             _BlasLimit.n_users -= 1
             if not _BlasLimit.n_users:
                 _BlasLimit.limiter.restore_original_limits()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Keep to the calling thread, whatever ``n_threads`` says: it is one of someone else's pool."""
+    token = _has_one_thread.set(True)
+    try:
+        with serial_blas():
+            yield
+    finally:
+        _has_one_thread.reset(token)
 
 
 def _system_field(path: str, name: str = "") -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._columns import column_statistics
 from .._estimator import (
+    AUTO,
     COUNT,
     NOT_NEGATIVE,
     POSITIVE,
@@ -28,7 +29,17 @@ from .._estimator import (
     require_fitted,
 )
 from .._groups import distinct_rows, group_sums
-from .._input import Array, Indices, Rows, Samples, Shape, read_samples, read_training_samples
+from .._input import (
+    Array,
+    Indices,
+    Rows,
+    Samples,
+    Shape,
+    is_dask,
+    per_row,
+    read_samples,
+    read_training_samples,
+)
 from .._runtime import require_memory, serial_blas, thread_count
 from ._neighbours import CelledPoints, SparsePoints
 from ._spectrum import leading_eigenpairs
@@ -38,6 +49,10 @@ from ._svd import lanczos_svd
 _LONGEST_LINK = 30.0
 _EXACT_UP_TO = 100_000  # distinct rows
 _BLOCK_ROWS = 2**14
+# For n_landmarks="auto".
+_LANDMARK_BYTES = 400 * 10**6
+_FEWEST_LANDMARKS = 500
+_MOST_LANDMARKS_OF_BLOCKS = 20_000  # they come to the client, and go to every worker
 
 
 class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -62,6 +77,10 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     bandwidth : {"local", "fixed"} or float
         The s above: each row's distance to its ``n_neighbors // 2``-th neighbour; the median of
         those for all rows; or a distance in the input's units.
+    n_landmarks : "auto" or int
+        Fit on at most this many rows, drawn at random; `transform` places the others. "auto" is
+        every row of an array in memory. From a file it takes as many as need about 400 MB, and from
+        a Dask array no more than 20,000.
     tol : float
         Each eigenvector's residual, as a share of the spectral gap that the solver sees beyond it.
     random_state : int, RandomState or Generator, optional
@@ -69,6 +88,8 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     Attributes
     ----------
+    landmarks_ : array of ints, or None
+        The rows that were fitted on, if not all. The attributes below describe those rows.
     embedding_ : float64 array of shape (n_samples, n_components)
         At ``t=0`` its columns are orthonormal under the walk's stationary distribution.
     eigenvalues_ : array
@@ -92,8 +113,10 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         "alpha": [Interval(Real, 0, 1, closed="both")],
         "t": [NOT_NEGATIVE],
         "bandwidth": [StrOptions({"local", "fixed"}), POSITIVE],
+        "n_landmarks": [AUTO, Interval(Integral, 2, None, closed="left")],
         "tol": [POSITIVE],
     }
+    _not_portable = "landmarks_", "node_of_sample_", "_links", "_place_of_node"
     sample_shape_: Shape
 
     def __init__(
@@ -104,6 +127,7 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         alpha: float = 0.5,
         t: float = 1,
         bandwidth: float | str = "local",
+        n_landmarks: int | str = "auto",
         tol: float = 1e-4,
         random_state: Seed = None,
         n_threads: int | None = None,
@@ -113,6 +137,7 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.alpha = alpha
         self.t = t
         self.bandwidth = bandwidth
+        self.n_landmarks = n_landmarks
         self.tol = tol
         self.random_state = random_state
         self.n_threads = n_threads
@@ -122,6 +147,8 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         with all_or_nothing(self), serial_blas():
             rows, n_threads = read_training_samples(self, X), thread_count(self.n_threads)
             column_statistics(rows, None, n_threads)  # for its checks
+            rng = np.random.default_rng(draw_seed(self.random_state))
+            rows = self._landmark_rows(rows, rng)
             firsts, self.node_of_sample_ = distinct_rows(rows, n_threads)
             n = len(firsts)
             if n < 2:
@@ -132,14 +159,10 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             k = at_most("n_components", self.n_components, 10, n - 1, reason)
             self._n_neighbors = at_most("n_neighbors", self.n_neighbors, 15, n - 1, reason)
             require_memory(
-                n
-                * (
-                    60 * self._n_neighbors + 16 * k + (0 if rows.is_sparse else 20 * rows.n_columns)
-                ),
+                n * _bytes_per_node(rows, self._n_neighbors, k),
                 f"A diffusion map of {n} rows",
-                "Use fewer rows, columns (see LanczosSVD), neighbours or components.",
+                "Set n_landmarks, or use fewer columns (see LanczosSVD), neighbours or components.",
             )
-            rng = np.random.default_rng(draw_seed(self.random_state))
             self._index = self._new_index(rows, firsts, rng, n_threads)
             self.neighbor_recall_ = self._index.recall
 
@@ -161,8 +184,34 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         return self
 
     def fit_transform(self, X: Samples, y: object = None) -> Array:
-        """Fit, and return a copy of ``embedding_``."""
-        return self.fit(X).embedding_.copy()
+        """Fit, and return every row's embedding."""
+        self.fit(X)
+        is_embedded = self.landmarks_ is None and not is_dask(X)
+        return self.embedding_.copy() if is_embedded else self.transform(X)
+
+    def _landmark_rows(self, rows: Rows, rng: np.random.Generator) -> Rows:
+        """The rows to fit on, in memory."""
+        if not isinstance(self.n_landmarks, str):
+            most = self.n_landmarks
+        elif rows.is_streamed:
+            node_bytes = _bytes_per_node(rows, self.n_neighbors or 15, self.n_components or 10)
+            most = max(_FEWEST_LANDMARKS, _LANDMARK_BYTES // node_bytes)
+            most = min(most, _MOST_LANDMARKS_OF_BLOCKS) if rows.is_in_blocks else most
+        else:
+            most = rows.n_rows
+        self.landmarks_: Indices | None = None
+        if most >= rows.n_rows and not rows.is_streamed:
+            return rows
+        n_kept = min(most, rows.n_rows)
+        require_memory(
+            0 if rows.is_sparse else 20 * n_kept * rows.n_columns,
+            f"A diffusion map of {n_kept} landmarks",
+            "Lower n_landmarks, or use fewer columns (see LanczosSVD).",
+        )
+        if n_kept == rows.n_rows:
+            return rows.subset(np.arange(n_kept))
+        self.landmarks_ = np.sort(rng.choice(rows.n_rows, n_kept, replace=False))
+        return rows.subset(self.landmarks_)
 
     def _new_index(
         self, rows: Rows, firsts: Indices, rng: np.random.Generator, n_threads: int
@@ -254,6 +303,7 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         sizes = np.abs(self.eigenvalues_) ** self._t
         return sizes if self._t % 2 == 0 else np.copysign(sizes, self.eigenvalues_)
 
+    @per_row
     def transform(self, X: Samples) -> Array:
         """Embed rows by one step of the walk from each to its neighbours (Nyström's extension).
 
@@ -297,6 +347,10 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
         return tags
+
+
+def _bytes_per_node(rows: Rows, n_neighbors: int, n_components: int) -> int:
+    return 60 * n_neighbors + 16 * n_components + (0 if rows.is_sparse else 20 * rows.n_columns)
 
 
 def _piece_coordinates(centres: Array, masses: Array, k: int, rng: np.random.Generator) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,13 +30,15 @@ from .._input import (
     Samples,
     Shape,
     as_rows,
+    per_row,
     read_samples,
     read_training_samples,
     result_type,
 )
 from .._runtime import serial_blas, thread_count
-from ._operators import normalising_factor, stored_matrix
+from ._operators import normalising_factor
 from ._projection import Projection
+from ._streamed import scaled_matrix
 from ._svd import DEFAULT_RESTARTS, DEFAULT_TOL, Solver, signs_of
 
 _SCALE_POWERS = {"std": 1.0, "sqrt_std": 0.5, "inverse_sqrt_std": -0.5}
@@ -122,12 +125,12 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             self.scale_ = self._column_scales(statistics, m)
             self._unit = normalising_factor(statistics, self.mean_, 1 / self.scale_)
 
-            matrix = stored_matrix(rows, statistics, self.mean_, self._factor, m < n, n_threads)
+            matrix = scaled_matrix(rows, statistics, self.mean_, self._factor, m < n, n_threads)
             rng, dtype = (
                 np.random.default_rng(draw_seed(self.random_state)),
                 result_type(rows.dtype),
             )
-            solver = Solver(matrix, k, self.tol, self.max_restarts, rng, dtype)
+            solver = Solver(matrix, k, self.tol, self.max_restarts, rng, dtype, needs_left=m < n)
             found = solver.solve()
             V = solver.left_vectors(found) if m < n else solver.right_vectors(found)
             V = V * signs_of(V)
@@ -159,12 +162,13 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         total = float(((np.sqrt(statistics.variance) * factor) ** 2).sum())
         variances = values**2 / m - (((statistics.mean - self.mean_) * factor) @ V) ** 2
         if values[0] ** 2 / m > 1e4 * total:  # not centred, and so far out that this cancels
-            centred = Projection(V, statistics.mean, factor, np.float64, for_sparse=rows.is_sparse)
-            variances = centred.apply(rows, thread_count(self.n_threads)).var(axis=0)
+            squares = partial(_squares_along, V, statistics.mean, factor, self.n_threads)
+            variances = rows.total(squares) / m
         variances, dtype = np.maximum(variances, 0), self.components_.dtype
         self.explained_variance_ratio_ = (variances / (total or 1)).astype(dtype)
         self.explained_variance_ = variances * m / max(m - 1, 1) / self._unit / self._unit
 
+    @per_row
     def transform(self, X: Samples) -> Array:
         """The coordinates of each sample along the components."""
         require_fitted(self)
@@ -177,6 +181,7 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         matrix, dtype = self.components_.T / scale, self.components_.dtype
         return Projection(matrix, self.mean_, self._factor, dtype, for_sparse=for_sparse)
 
+    @per_row
     def inverse_transform(self, X: Samples) -> Array:
         """Dense samples in the input's shape and units, from their coordinates."""
         require_fitted(self)
@@ -203,3 +208,11 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _squares_along(
+    axes: Array, mean: Array, factor: Array, n_threads: int | None, rows: Rows
+) -> Array:
+    centred = Projection(axes, mean, factor, np.float64, for_sparse=rows.is_sparse)
+    parts = (centred.apply(part, thread_count(n_threads)) for _, part in rows.parts())
+    return np.sum([np.square(along).sum(axis=0) for along in parts], axis=0)

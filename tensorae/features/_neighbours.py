@@ -30,7 +30,7 @@ _SPARSE_DENSITY = 0.1  # below this, sparse queries are multiplied as they are s
 
 def checked_distances(rows: Rows, squares: Array, factor: float, allow_nan: bool = False) -> Array:
     """Distances in the rows' units. A bad query has found nothing at a finite distance."""
-    if not squares[:, -1].max() < np.inf:
+    if not squares[:, -1].max(initial=0) < np.inf:
         refuse_non_finite(rows, allow_nan=allow_nan)
         raise ValueError("X has values so far from the fitted data that distances overflow.")
     np.sqrt(squares, out=squares)

@@ -23,7 +23,7 @@ from ._projection import Projection
 if TYPE_CHECKING:
     from .._core.interface import Operator
 
-_LARGEST_GRAM = 6000
+LARGEST_GRAM = 6000
 
 
 class Matrix(ABC):
@@ -70,13 +70,14 @@ class OperatorMatrix(Matrix):
 
 
 class StoredMatrix(Matrix):
-    """A table in memory, with entries of size 1 at most.
+    """A table, with entries of size 1 at most.
 
     squared_norm sums the squares of the numbers that its products really multiply, and so sets the
     scale of their rounding errors.
     """
 
     squared_norm: float
+    has_float32_gram = False
 
     @abstractmethod
     def prefers_gram(self, n_steps: int) -> bool:
@@ -92,6 +93,8 @@ class StoredMatrix(Matrix):
 
 
 class DenseMatrix(StoredMatrix):
+    has_float32_gram = True
+
     def __init__(
         self,
         rows: Rows,
@@ -125,7 +128,7 @@ class DenseMatrix(StoredMatrix):
     def prefers_gram(self, n_steps: int) -> bool:
         # The tile does half of A'A at about 20 times the rate of a product with a vector.
         cost = self.n_columns * (self.n_rows / 20 + n_steps / 2)
-        return self.n_columns <= _LARGEST_GRAM and cost < n_steps * self.n_rows
+        return self.n_columns <= LARGEST_GRAM and cost < n_steps * self.n_rows
 
     def gram(self, dtype: _core.FloatType) -> Array:
         if (grid := self._byte_grid) is None:
@@ -153,9 +156,8 @@ class DenseMatrix(StoredMatrix):
         lowest, highest = self.statistics.lowest.min(), self.statistics.highest.max()
         if self.rows.dtype in (np.uint8, np.bool_):
             return 0.0, 1.0, self.statistics.mean
-        sample = self.rows.copy_of(
-            slice(None, None, max(1, self.n_rows * self.n_columns // 20_000))
-        )
+        first = next(self.rows.parts())[1]
+        sample = first.copy_of(slice(None, None, max(1, first.n_rows * self.n_columns // 20_000)))
         levels = np.unique(np.append(sample, [lowest, highest]))
         if len(levels) < 2 or highest - lowest > 255.5 * np.diff(levels).min():
             return None
@@ -218,7 +220,7 @@ class SparseMatrix(StoredMatrix):
             np.square(np.diff(self.table.indptr), dtype=np.float64).sum() / 2 + 10 * self.table.nnz
         )
         cost = forming + (4 + n_steps / 8) * self.n_columns**2
-        return self.n_columns <= _LARGEST_GRAM and cost < n_steps * (self.table.nnz + self.n_rows)
+        return self.n_columns <= LARGEST_GRAM and cost < n_steps * (self.table.nnz + self.n_rows)
 
     def gram(self, dtype: _core.FloatType) -> Array:
         kernels, n = _core.kernels(np.float64), self.n_columns
@@ -255,13 +257,10 @@ def stored_matrix(
     transpose: bool,
     n_threads: int,
 ) -> StoredMatrix:
-    """``(rows - offset) * factor`` or its transpose; the offset is all zeros or the mean."""
+    """``(rows - offset) * factor`` or its transpose, for rows in memory."""
     if rows.is_sparse:
         return _sparse_matrix(rows.data, statistics, offset, factor, transpose, n_threads)
-    squares = (np.sqrt(statistics.variance) * factor) ** 2 + (
-        (statistics.mean - offset) * factor
-    ) ** 2
-    squared_norm = rows.n_rows * float(squares.sum())
+    squared_norm = statistics.sum_of_squares(rows, offset, factor)
     if transpose:  # the kernels scale columns only, so apply the scaling while turning the table
         require_memory(
             8 * rows.n_rows * rows.n_columns,

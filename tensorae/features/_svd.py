@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
 import numpy as np
@@ -26,14 +26,13 @@ from ._krylov import (
     is_nothing_above,
 )
 from ._operators import (
-    DenseMatrix,
     GramProduct,
     Matrix,
     OperatorMatrix,
     StoredMatrix,
     normalising_factor,
-    stored_matrix,
 )
+from ._streamed import StreamedMatrix, scaled_matrix
 
 DEFAULT_TOL = 1e-9
 DEFAULT_RESTARTS = 500
@@ -49,6 +48,7 @@ class Solver:
     max_restarts: int
     rng: np.random.Generator
     dtype: type[np.floating]  # of the result
+    needs_left: bool = True
 
     def solve(self) -> Triplets:
         """Through A'A where its rounding cannot reach the result, else by Golub-Kahan.
@@ -61,7 +61,7 @@ class Solver:
         if not isinstance(matrix, StoredMatrix):
             return self._with_copies(matrix.normal, is_squared=False)
         uses_gram = matrix.prefers_gram(3 * k + 60)
-        if uses_gram and self.dtype == np.float32 and isinstance(matrix, DenseMatrix):
+        if uses_gram and self.dtype == np.float32 and matrix.has_float32_gram:
             # The input's own rounding disturbs A'A as much, so ask for four digits against it.
             found = self._from_gram(matrix.gram(np.float32))
             if np.finfo(np.float32).eps * matrix.squared_norm < 2e-4 * found.values[-1] ** 2:
@@ -73,6 +73,11 @@ class Solver:
         rounding = (256 + matrix.n_rows / 256) * EPSILON / 2 * matrix.squared_norm
         if 0 < rounding < 1e-8 * found.values[-1] ** 2:
             return found
+        # Golub-Kahan keeps vectors as long as a column; a triangle of the same spectrum spares that.
+        if uses_gram and isinstance(matrix, StreamedMatrix) and not self.needs_left:
+            small = matrix.triangle()
+            found = replace(self, matrix=small)._with_copies(small.normal, is_squared=False)
+            return replace(found, left=None)
         return self._with_copies(matrix.normal, is_squared=False)
 
     def left_vectors(self, found: Triplets) -> Array:
@@ -165,11 +170,11 @@ def _read_matrix(
         return OperatorMatrix(A.T if transpose else A, n_threads), 1.0, transpose, np.float64
     rows = as_rows(np.asarray(A) if isinstance(A, np.matrix) else A, "A")
     if len(rows.sample_shape) != 1:
-        raise ValueError(f"A must be a matrix; got shape {rows.data.shape}.")
+        raise ValueError(f"A must be a matrix; got shape {(rows.n_rows, *rows.sample_shape)}.")
     transpose = always_transpose or rows.n_rows < rows.n_columns
     statistics, zeros = column_statistics(rows, None, n_threads), np.zeros(rows.n_columns)
     unit = normalising_factor(statistics, zeros, zeros + 1)
-    matrix = stored_matrix(rows, statistics, zeros, zeros + unit, transpose, n_threads)
+    matrix = scaled_matrix(rows, statistics, zeros, zeros + unit, transpose, n_threads)
     return matrix, unit, transpose, result_type(np.dtype(getattr(A, "dtype", rows.dtype)))
 
 
@@ -219,7 +224,8 @@ def lanczos_svd(
         raise ValueError(f"max_restarts must be a whole number; got {max_restarts!r}.")
     with serial_blas():
         matrix, unit, transposed, dtype = _read_matrix(A, False, n_threads)
-        _check_k(k, matrix.n_columns, np.shape(A))
+        shape = matrix.n_rows, matrix.n_columns
+        _check_k(k, matrix.n_columns, shape[::-1] if transposed else shape)
         rng = np.random.default_rng(draw_seed(random_state))
         solver = Solver(matrix, k, tol, max_restarts, rng, dtype)
         found = solver.solve()

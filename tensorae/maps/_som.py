@@ -24,13 +24,15 @@ from .._estimator import (
     read_only,
     require_fitted,
 )
-from .._groups import distinct_rows, group_sums
+from .._groups import count_distinct
 from .._input import (
     Array,
     Indices,
     Rows,
     Samples,
     Shape,
+    is_dask,
+    per_row,
     read_samples,
     read_training_samples,
     read_weights,
@@ -41,8 +43,9 @@ from .._runtime import require_memory, serial_blas, thread_count
 from ..algebra import TensorMetric
 from ..algebra._indexing import as_shape
 from ._lattice import Lattice
+from ._passes import BlockPasses, Passes
 from ._start import default_shape, principal_plane, sampled_rows, spread_on_plane
-from ._winners import Prototypes, SketchedRows
+from ._winners import Prototypes
 
 # While the radius shrinks, partial_fit remembers this many rows a node, the new batch included.
 _ROWS_PER_NODE = 5
@@ -108,6 +111,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         "metric": [TensorMetric, None],
         "verbose": ["verbose"],
     }
+    _not_portable = "labels_", "hits_", "loss_curve_", "init", "_memory"
     sample_shape_: Shape
     _lattice: Lattice
     _memory: tuple[Array, Array]  # each node's sum of samples, and their weight
@@ -169,13 +173,15 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self, X: Samples, y: object = None, sample_weight: ArrayLike | None = None
     ) -> Indices:
         """Fit, and return each sample's node."""
-        return self.fit(X, sample_weight=sample_weight).labels_.copy()
+        self.fit(X, sample_weight=sample_weight)
+        return self.predict(X) if is_dask(X) else self.labels_.copy()
 
     def fit_transform(
         self, X: Samples, y: object = None, sample_weight: ArrayLike | None = None
     ) -> Array:
         """Fit, and return each sample's place on the map."""
-        return self.fit(X, sample_weight=sample_weight).positions_[self.labels_]
+        self.fit(X, sample_weight=sample_weight)
+        return self.transform(X) if is_dask(X) else self.positions_[self.labels_]
 
     def _train(
         self, X: Samples, sample_weight: ArrayLike | None, is_partial: bool
@@ -221,8 +227,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             plane = principal_plane(rows, weights, mean, rng, n_threads)
         is_hexagonal = self.lattice == "hexagonal"
         if self.shape is None:
-            nodes = distinct_rows(rows, n_threads)[1]
-            n_distinct = int(np.count_nonzero(np.bincount(nodes, weights)))
+            n_distinct = count_distinct(rows, weights, n_threads)
             self.shape_: Shape = default_shape(n_distinct, plane, is_hexagonal and self.toroidal)
         else:
             self.shape_ = as_shape(self.shape)
@@ -274,21 +279,10 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self, rows: Rows, weights: Array | None, has_nan: bool, n_epochs: int, is_partial: bool
     ) -> Iterator[float]:
         """Run the epochs, yielding each one's quantization error, and then label the rows."""
-        queries, n_nodes, winners = self._queries(rows), self._lattice.n_nodes, None
-        n_threads = thread_count(self.n_threads)
-        sketched = None
-        if not has_nan and SketchedRows.would_pay(queries, n_nodes, n_epochs + 1):
-            sketched = SketchedRows(queries, n_threads)
-
-        def nearest() -> tuple[Array, Indices]:
-            if sketched is None:
-                return self._nearest(queries, 1, has_nan, winners)
-            return sketched.search(self._searchable())
-
+        passes = (BlockPasses if rows.is_in_blocks else Passes)(self, rows, has_nan, n_epochs + 1)
+        total_weight = rows.n_rows if weights is None else weights.sum()
         for _ in range(n_epochs):
-            distances, ids = nearest()
-            winners = ids[:, 0]
-            sums, masses = group_sums(rows, winners, n_nodes, weights, n_threads, has_nan)
+            sums, masses, distance = passes.tally(weights)
             if is_partial:
                 sums, masses = self._with_memory(sums, masses, rows.n_rows)
             else:
@@ -302,8 +296,8 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             means = np.clip(sums / np.where(is_reached, masses, 1), self._lowest, self._highest)
             self._set_prototypes(np.where(is_reached, means, self._prototypes))
             self._n_epochs_done += 1
-            yield float(np.average(distances[:, 0], weights=weights))
-        self.labels_ = nearest()[1][:, 0]
+            yield float(distance / total_weight)
+        self.labels_ = passes.labels()
 
     def _with_memory(self, sums: Array, masses: Array, n_rows: int) -> tuple[Array, Array]:
         n_kept = self._n_rows_remembered
@@ -355,29 +349,34 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
     # ---- Using the map ----
 
+    @per_row
     def predict(self, X: Samples) -> Indices:
         """Each sample's nearest node."""
         return self._search(X)[1][:, 0]
 
+    @per_row
     def transform(self, X: Samples) -> Array:
         """The (x, y) of each sample's nearest node."""
         winners = self.predict(X)
         return self.positions_[winners]
 
+    @per_row
     def score_samples(self, X: Samples) -> Array:
         """Minus each sample's distance to its nearest prototype: the lower, the odder."""
         return -self._search(X)[0][:, 0]
 
     def quantization_error(self, X: Samples, sample_weight: ArrayLike | None = None) -> float:
         """The mean distance from a sample to its nearest prototype, in the input's units."""
-        distances = self._search(X)[0][:, 0]
-        return float(np.average(distances, weights=read_weights(sample_weight, len(distances))))
+        return -_mean(self.score_samples(X), sample_weight)
 
     def topographic_error(self, X: Samples, sample_weight: ArrayLike | None = None) -> float:
         """The share of samples whose two nearest nodes are not neighbours (of 6, or of 8)."""
+        return _mean(self._are_apart(X), sample_weight)
+
+    @per_row
+    def _are_apart(self, X: Samples) -> Array:
         ids = self._search(X, 2)[1]
-        is_apart = ~self._lattice.are_adjacent(ids[:, 0], ids[:, -1])
-        return float(np.average(is_apart, weights=read_weights(sample_weight, len(ids))))
+        return ~self._lattice.are_adjacent(ids[:, 0], ids[:, -1])
 
     def score(self, X: Samples, y: object = None) -> float:
         """Minus the quantization error, for model selection. y is ignored."""
@@ -385,7 +384,8 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
     def hits(self, X: Samples) -> Indices:
         """How many of the samples each node wins, in the map's shape."""
-        return np.bincount(self.predict(X), minlength=self._lattice.n_nodes).reshape(self.shape_)
+        winners = np.asarray(self.predict(X))
+        return np.bincount(winners, minlength=self._lattice.n_nodes).reshape(self.shape_)
 
     def umatrix(self) -> Array:
         """Each prototype's mean distance to those it shares a side with, in the map's shape."""
@@ -397,6 +397,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         counts = np.maximum(np.bincount(ends, minlength=n_nodes), 1)
         return (np.bincount(ends, gaps, n_nodes) / counts).reshape(self.shape_)
 
+    @per_row
     def impute(self, X: Samples) -> Array:
         """A float64 copy of dense X, each NaN filled from its sample's nearest prototype."""
         require_fitted(self)
@@ -404,7 +405,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         if rows.is_sparse or self._metric is not None:
             raise ValueError("impute needs dense samples, and a map without a metric.")
         winners = self._nearest(rows, 1, allow_nan=True)[1][:, 0]
-        filled = rows.data.astype(np.float64, order="C").reshape(rows.n_rows, -1)
+        filled = rows.data.astype(np.float64, order="C").reshape(rows.n_rows, rows.n_columns)
         samples, elements = np.nonzero(np.isnan(filled))
         filled[samples, elements] = self._prototypes[winners[samples], elements]
         return filled.reshape(rows.data.shape)
@@ -422,3 +423,8 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
         tags.input_tags.allow_nan = self.missing == "ignore"
         return tags
+
+
+def _mean(values: ArrayLike, sample_weight: ArrayLike | None) -> float:
+    values = np.asarray(values)
+    return float(np.average(values, weights=read_weights(sample_weight, len(values))))

@@ -21,10 +21,12 @@ def principal_plane(
     rows: Rows, weights: Array | None, mean: Array, rng: np.random.Generator, n_threads: int
 ) -> Array:
     """The two leading principal axes, as long as their standard deviations, from a sample."""
-    chosen = np.arange(rows.n_rows) if weights is None else np.flatnonzero(weights)
+    n_counted = rows.n_rows if weights is None else int(np.count_nonzero(weights))
     most = _PLANE_ROWS if rows.is_sparse else max(64, _PLANE_ELEMENTS // rows.n_columns)
-    if len(chosen) > min(most, _PLANE_ROWS):
-        chosen = np.sort(rng.choice(chosen, min(most, _PLANE_ROWS), replace=False))
+    chosen = np.arange(min(n_counted, most, _PLANE_ROWS))
+    if len(chosen) < n_counted:
+        chosen = np.sort(rng.choice(n_counted, len(chosen), replace=False))
+    chosen = chosen if weights is None else np.flatnonzero(weights)[chosen]
     shares = np.ones(len(chosen)) if weights is None else weights[chosen]
     roots, sample = np.sqrt(shares / shares.sum())[:, None], rows.copy_of(chosen)
     if rows.is_sparse:

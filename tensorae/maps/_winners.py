@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import _core
 from .._columns import unit_factor
+from .._estimator import Derived
 from .._input import Array, Indices, Rows
 from .._matrices import gram_matrix
 from .._runtime import short_steps
@@ -23,6 +24,7 @@ class Prototypes:
     def __init__(self, points: Array) -> None:
         self.points = points
         self.exhaustive = Points(points)
+        self._derived = Derived()
 
     def search(
         self, rows: Rows, k: int, n_threads: int, allow_nan: bool, hints: Indices | None
@@ -30,7 +32,10 @@ class Prototypes:
         n_nodes = len(self.points)
         if n_nodes < 2500 or rows.n_rows < 2 * n_nodes or rows.is_sparse or allow_nan:
             return self.exhaustive.search(rows, k, n_threads, allow_nan=allow_nan, hints=hints)
-        celled = CelledPoints(self.points, _CELL_SIZE, k, np.random.default_rng(0), n_threads)
+        rng = np.random.default_rng(0)
+        celled = self._derived.get(
+            k, lambda: CelledPoints(self.points, _CELL_SIZE, k, rng, n_threads)
+        )
         distances, places = celled.search(rows, k, n_threads)
         return distances, celled.order[places]
 

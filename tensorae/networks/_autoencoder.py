@@ -36,6 +36,7 @@ from .._input import (
     Samples,
     Shape,
     as_rows,
+    per_row,
     read_samples,
     read_training_samples,
     read_weights,
@@ -442,10 +443,12 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
     # ---- Using the model ----
 
+    @per_row
     def transform(self, X: Samples) -> Array:
         """The top layer's codes, one flat row per sample; float32 unless precision is float64."""
         return self._codes(X)
 
+    @per_row
     def encode(self, X: Samples) -> Array:
         """The top layer's codes, of shape (n_samples, *hidden_shapes_[-1])."""
         return self._codes(X).reshape(-1, *self.hidden_shapes_[-1])
@@ -457,6 +460,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         out = np.empty((rows.n_rows, top.n_outputs), top.dtype)
         return self._stack.apply(rows, slice(depth), out, thread_count(self.n_threads))
 
+    @per_row
     def inverse_transform(self, X: Samples) -> Array:
         """Samples in the input's shape and units, from codes that are flat or in their shape."""
         require_fitted(self)
@@ -471,10 +475,12 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self._stack.apply(rows, decoders, out, thread_count(self.n_threads), unscale=True)
         return out.reshape(-1, *self.sample_shape_)
 
+    @per_row
     def reconstruction_error(self, X: Samples) -> Array:
         """Each sample's mean squared error, in the input's units."""
         return self._errors(X, in_input_units=True)
 
+    @per_row
     def score_samples(self, X: Samples) -> Array:
         """Minus each sample's mean squared error in scaled units: the lower, the odder.
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
-from .._input import Array, Indices, Rows, refuse_non_finite
+from .._input import Array, Indices, Rows, read_ahead, refuse_non_finite
 
 _MOST_MERGED_ELEMENTS = 2**16
 _FEWEST_VALIDATION_ROWS = 10
 _MOST_VALIDATION_ROWS = 5000
+_MOST_COPIED_ELEMENTS = 2**24  # in the validation rows of a stream
 
 
 @dataclass(frozen=True)
@@ -20,16 +25,32 @@ class Examples:
     weights: Array | None = None
     labels: Indices | None = None
 
-    def counted(self) -> Indices:
-        """The rows that have weight."""
-        return np.arange(self.rows.n_rows) if self.weights is None else np.flatnonzero(self.weights)
+    def counted(self) -> Chosen:
+        """The rows that have weight: their numbers, unless they are streamed or too many."""
+        rows = self.rows
+        if not rows.has_random_access or rows.n_rows > math.prod(rows.shuffling()):
+            return Stream(self)
+        return self.counted_among(np.arange(rows.n_rows))
 
-    def split(self, fraction: float, seed: int) -> tuple[Indices, Indices]:
+    def counted_among(self, numbers: Indices) -> Indices:
+        return numbers if self.weights is None else numbers[self.weights[numbers] > 0]
+
+    def weight_of(self, numbers: Indices) -> float:
+        return float(len(numbers) if self.weights is None else self.weights[numbers].sum())
+
+    def of(self, rows: Rows, numbers: Indices) -> Examples:
+        """A copy of some of the rows, with their weights and labels."""
+        weights, labels = (None if a is None else a[numbers] for a in (self.weights, self.labels))
+        return Examples(rows, weights, labels)
+
+    def split(self, fraction: float, seed: int) -> tuple[Chosen, Chosen]:
         """Training and validation rows. The latter are none if too few to judge by."""
         counted = self.counted()
         n_held = min(int(fraction * len(counted)), _MOST_VALIDATION_ROWS)
         if n_held < _FEWEST_VALIDATION_ROWS:
-            return counted, counted[:0]
+            return counted, np.arange(0)
+        if isinstance(counted, Stream):
+            return counted.split(n_held, np.random.default_rng(seed))
         shuffled = np.random.default_rng(seed).permutation(counted)
         return shuffled[n_held:], np.sort(shuffled[:n_held])
 
@@ -43,6 +64,7 @@ class Examples:
         if len(counted) > batch_size or len(counted) * self.rows.n_columns > _MOST_MERGED_ELEMENTS:
             return self
         refuse_non_finite(self.rows)
+        counted = np.arange(len(counted)) if self.weights is None else np.flatnonzero(self.weights)
         block = self.rows.copy_of(counted)
         table = block.toarray() if sp.issparse(block) else block
         labels = np.zeros(len(counted)) if self.labels is None else self.labels[counted]
@@ -56,3 +78,55 @@ class Examples:
             weights.astype(np.float64),
             None if self.labels is None else self.labels[counted[first]],
         )
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The examples that have weight, but for a few. No number is kept for each of them."""
+
+    examples: Examples
+    left_out: Indices = field(default_factory=lambda: np.arange(0))
+
+    def __len__(self) -> int:
+        rows, weights = self.examples.rows, self.examples.weights
+        return (rows.n_rows if weights is None else int(np.count_nonzero(weights))) - len(
+            self.left_out
+        )
+
+    @cached_property
+    def weight(self) -> float:
+        rows, weights = self.examples.rows, self.examples.weights
+        whole = rows.n_rows if weights is None else float(weights.sum())
+        return whole - self.examples.weight_of(self.left_out)
+
+    def split(self, n_held: int, rng: np.random.Generator) -> tuple[Stream, Stream]:
+        rows, weights = self.examples.rows, self.examples.weights
+        most = n_held if rows.is_sparse else _MOST_COPIED_ELEMENTS // rows.n_columns
+        n_held = min(n_held, max(most, _FEWEST_VALIDATION_ROWS))
+        held = np.sort(rng.choice(len(self), n_held, replace=False))
+        held = held if weights is None else np.flatnonzero(weights)[held]
+        return Stream(self.examples, held), Stream(self.examples.of(rows.subset(held), held))
+
+    def windows(self, rng: np.random.Generator | None) -> Iterator[tuple[Examples, Indices]]:
+        """Examples that are quick to reach, and which of them to take, until all have been.
+
+        With a generator, each window has runs of rows from all over the set, and is shuffled.
+        """
+        return read_ahead(self._windows(rng))
+
+    def _windows(self, rng: np.random.Generator | None) -> Iterator[tuple[Examples, Indices]]:
+        examples, rows = self.examples, self.examples.rows
+        run_rows, n_runs = rows.shuffling()
+        starts = np.arange(0, rows.n_rows, run_rows)
+        starts = starts if rng is None else rng.permutation(starts)
+        for some in np.array_split(starts, -(-len(starts) // n_runs)):
+            numbers = (np.sort(some)[:, None] + np.arange(run_rows)).ravel()
+            numbers = examples.counted_among(numbers[numbers < rows.n_rows])
+            numbers = numbers[~np.isin(numbers, self.left_out, kind="sort")]
+            if len(numbers):
+                window, places = rows.window(numbers)
+                order = places if rng is None else rng.permutation(places)
+                yield examples if window is rows else examples.of(window, numbers), order
+
+
+Chosen: TypeAlias = Indices | Stream

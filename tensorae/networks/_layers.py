@@ -135,6 +135,8 @@ class Chain:
         self, rows: Rows, out: Array, n_threads: int, output_scaling: Array | None = None
     ) -> Array:
         """Write each row's output; a 1-D out takes its mean squared difference from the input."""
+        if not rows.n_rows:
+            return out
         capacity = min(rows.n_rows, self.rows_per_thread * n_threads)
         key = capacity, n_threads, rows.is_sparse
         network = self.idle.pop(key, None)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from .._estimator import progress
-from .._input import Array, Indices
-from ._examples import Examples
+from .._input import Array
+from ._averaging import AveragingTrainer
+from ._examples import Chosen, Examples
 from ._layers import DenseLayer, Stack
 from ._trainer import Objective, Trainer
 
@@ -79,7 +81,9 @@ class Solver:
         self, stack: Stack, objective: Objective, examples: Examples, seed: int, n_steps: int = 0
     ) -> Trainer:
         rate = self.learning_rate
-        return Trainer(
+        n_epochs = AUTO_EPOCHS[0] if isinstance(self.n_epochs, str) else self.n_epochs
+        on_cluster = partial(AveragingTrainer, n_epochs=n_epochs)
+        return (on_cluster if examples.rows.is_on_cluster else Trainer)(
             stack,
             objective,
             examples,
@@ -99,7 +103,7 @@ class Solver:
     ) -> History:
         """Run one stage from a fresh solver state to its end, and free that state."""
         trainer, history = self.trainer(stack, objective, examples, seed), History(name)
-        rows = examples.counted()
+        rows = trainer.examples.counted()
         if self.name == "gd":
             n_epochs = GD_AUTO_EPOCHS if isinstance(self.n_epochs, str) else self.n_epochs
             epochs = self._descend(trainer, rows, n_epochs)
@@ -143,7 +147,7 @@ class Solver:
         return loss
 
     def _adam(
-        self, trainer: Trainer, rows: Indices, n_epochs: int, n_cooling: int
+        self, trainer: Trainer, rows: Chosen, n_epochs: int, n_cooling: int
     ) -> Iterator[float]:
         n_batches = trainer.count_batches(rows)
         n_total = trainer.n_steps + n_epochs * n_batches
@@ -174,7 +178,7 @@ class Solver:
         rows, n_epochs = trainer.examples.counted(), -(-epoch // 2)
         yield from self._adam(trainer, rows, n_epochs, n_epochs * trainer.count_batches(rows))
 
-    def _descend(self, trainer: Trainer, rows: Indices, n_epochs: int) -> Iterator[float]:
+    def _descend(self, trainer: Trainer, rows: Chosen, n_epochs: int) -> Iterator[float]:
         """Algorithm 1: one step per pass over all rows, while the loss is above the threshold.
 
         learning_rate="auto" raises the rate while the loss falls; a step that raised the loss is

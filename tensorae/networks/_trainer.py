@@ -11,7 +11,7 @@ import numpy as np
 from .. import _core
 from .._input import Array, Block, Indices
 from ..algebra import TensorMetric
-from ._examples import Examples
+from ._examples import Chosen, Examples, Stream
 from ._layers import WORK_PER_CALL, DenseLayer, Parameters, Stack, parameters_of
 
 if TYPE_CHECKING:
@@ -77,22 +77,20 @@ class Trainer:
         self._kernel = self._new_kernel()
         self._table: tuple[Block, interface.Table] | None = None
 
-    def count_batches(self, chosen: Indices) -> int:
+    def count_batches(self, chosen: Chosen) -> int:
         return -(-len(chosen) // self.batch_size)
 
-    def adam_epoch(self, chosen: Indices, rates: Array) -> float:
+    def adam_epoch(self, chosen: Chosen, rates: Array) -> float:
         """One step for each batch of the shuffled rows; returns the mean loss on the way."""
-        order = np.random.default_rng([self.seed, self.n_steps]).permutation(chosen)
-        loss = self._run(order, "adam", self.seed, rates=rates)
-        return loss + self._decay_term()
+        return self._run(chosen, "adam", self.seed, rates) + self._decay_term()
 
-    def find_gradient(self, chosen: Indices) -> float:
+    def find_gradient(self, chosen: Chosen) -> float:
         """Leave the gradient over those rows in plane 1, and return the loss."""
         for parameters in self.parameters:
             parameters.plane(1)[...] = 0
         return self._run(chosen, "gradient", self.seed) + self._decay_term()
 
-    def evaluate(self, chosen: Indices) -> float:
+    def evaluate(self, chosen: Chosen) -> float:
         """The loss on those rows without the weight decay, under the same noise at each call."""
         return self._run(chosen, "evaluate", self.seed + 1)
 
@@ -128,15 +126,48 @@ class Trainer:
             self._table = block, _core.kernels(self.dtype).Table(block)
         return self._table[1]
 
-    def _run(self, order: Indices, action: str, key: int, rates: Array | None = None) -> float:
+    def _run(self, chosen: Chosen, action: str, key: int, rates: Array | None = None) -> float:
         """The weighted mean loss over the rows; NaN if it was not finite."""
-        rows, weights, labels = self.examples.rows, self.examples.weights, self.examples.labels
-        n_batches = self.count_batches(order)
+        return self._pass(chosen, action, key, rates)
+
+    def _pass(self, chosen: Chosen, action: str, key: int, rates: Array | None) -> float:
+        first_step, loss, n_done = self.n_steps, 0.0, 0
+        rng = None if rates is None else np.random.default_rng([self.seed, first_step])
+        if not isinstance(chosen, Stream):
+            order = chosen if rng is None else rng.permutation(chosen)
+            return self._run_batches(self.examples, order, action, key, rates)
+        n_rows, n_batches = len(chosen), self.count_batches(chosen)
+        for examples, order in chosen.windows(rng):
+            # A window has whole batches, so a few more in all: it finds its rates by its place.
+            start = n_done * n_batches // n_rows
+            steps = np.minimum(start + np.arange(self.count_batches(order)), n_batches - 1)
+            self.n_steps = first_step + start * (action != "evaluate")
+            share = examples.weight_of(order) / chosen.weight
+            own = None if rates is None else rates[steps]
+            loss += share * self._run_batches(examples, order, action, key, own, share)
+            n_done, self._table = n_done + len(order), None
+            if not np.isfinite(loss):
+                break
+        self.n_steps = first_step + n_batches * (action != "evaluate")
+        return loss
+
+    def _run_batches(
+        self,
+        examples: Examples,
+        order: Indices,
+        action: str,
+        key: int,
+        rates: Array | None,
+        share: float = 1.0,
+    ) -> float:
+        """The mean loss over rows that have this share of the weight of the whole pass."""
+        rows, weights, labels = examples.rows, examples.weights, examples.labels
+        n_batches = -(-len(order) // self.batch_size)
         # Batches of equal size: a short last one would take a full step on a noisy gradient.
         edges = np.arange(n_batches + 1) * len(order) // n_batches
         shares = np.ones(len(order)) if weights is None else weights[order]
         # A step follows its own batch's mean loss; otherwise batches add up to the mean.
-        scale = n_batches if action == "adam" else 1
+        scale = n_batches if action == "adam" else share
         shares = (shares / shares.sum() * scale).astype(self.dtype)
 
         layers = self.objective.frozen + self.objective.layers
@@ -177,5 +208,8 @@ class Trainer:
             and not objective.frozen
             and loss < _NEARLY_EXACT * stack.scaling.total_variance
         ):
-            stack.precision = "float32"
-            self._kernel = self._new_kernel()
+            self._widen()
+
+    def _widen(self) -> None:
+        self.stack.precision = "float32"
+        self._kernel = self._new_kernel()

@@ -1,0 +1,40 @@
+"""What a user passes, turned into blocks of flat rows plus a sample shape."""
+
+from ._arrays import real_array, refuse_non_finite
+from ._dask import is_dask
+from ._per_row import per_row, portable
+from ._rows import (
+    BLOCK_ELEMENTS,
+    Array,
+    Block,
+    Indices,
+    JoinedRows,
+    Rows,
+    Samples,
+    Shape,
+    read_ahead,
+    result_type,
+)
+from ._samples import as_rows, read_samples, read_training_samples, read_weights
+
+__all__ = [
+    "BLOCK_ELEMENTS",
+    "Array",
+    "Block",
+    "Indices",
+    "JoinedRows",
+    "Rows",
+    "Samples",
+    "Shape",
+    "as_rows",
+    "is_dask",
+    "per_row",
+    "portable",
+    "read_ahead",
+    "read_samples",
+    "read_training_samples",
+    "read_weights",
+    "real_array",
+    "refuse_non_finite",
+    "result_type",
+]

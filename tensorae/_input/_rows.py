@@ -1,0 +1,224 @@
+"""Samples as flat rows, and the ways to go through them that hold wherever they lie."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Indices: TypeAlias = NDArray[np.intp]
+Shape: TypeAlias = tuple[int, ...]
+Samples: TypeAlias = Any  # an array of any library, a DataFrame, a sparse table, or Rows
+Block: TypeAlias = Any  # a 2-D array of a type that the kernels read, or a tidy CSR array
+T = TypeVar("T")
+
+KERNEL_DTYPES = frozenset(map(np.dtype, ("u1", "i2", "i4", "i8", "f4", "f8")))
+BLOCK_ELEMENTS = 2**22  # in a block that has to be copied
+
+
+def add(some: Any, more: Any) -> Any:
+    """The sum of two numbers or arrays, or of two tuples of them."""
+    return tuple(map(add, some, more)) if isinstance(some, tuple) else some + more
+
+
+class Rows:
+    """Samples in memory. Kernels read them in place where they can, else a copied block.
+
+    Subclasses stream theirs. Code that suits all of them puts each pass over the data in a function
+    for `total` or `gather`, and in that function goes through `parts` or `blocks`.
+    """
+
+    is_streamed = False  # too many to copy, or to keep more than a result for each
+    has_random_access = True
+    is_in_blocks = is_on_cluster = False  # of a Dask array; and whether a cluster holds them
+    first_row: int | None = 0  # its number among the user's samples, if known; for messages
+
+    def __init__(self, data: Array | sp.csr_array) -> None:
+        self.data: Block = data
+        self.sample_shape: Shape = data.shape[1:]
+        self.n_rows: int = data.shape[0]
+        self.n_columns = math.prod(self.sample_shape)
+        self.dtype: np.dtype = data.dtype
+        self.is_sparse = not isinstance(data, np.ndarray)
+        self.in_place: Block | None = data if self.is_sparse else _flat_view(data)
+
+    def total(
+        self, function: Callable[..., T], *per_row: Array | None, merge: Callable[[T, T], T] = add
+    ) -> T:
+        """``function(rows, *per_row)``. A Dask array merges the results of its blocks."""
+        return function(self, *per_row)
+
+    def gather(self, function: Callable[[Rows], Array]) -> Array:
+        """The results for each row, from a function that takes rows in memory."""
+        if not self.is_streamed:
+            return function(self)
+        (results,) = filled(self, lambda part: (function(part),))
+        return results
+
+    def parts(self) -> Iterator[tuple[slice, Rows]]:
+        """All rows in order, in sets that are in memory."""
+        yield slice(0, self.n_rows), self
+
+    def blocks(self, at_most: int) -> Iterator[tuple[slice, Block]]:
+        """All rows in order, at most that many at a time."""
+        if self.is_streamed:
+            for whole, part in self.parts():
+                for span, block in part.blocks(at_most):
+                    yield slice(whole.start + span.start, whole.start + span.stop), block
+            return
+        step = self.block_rows(at_most)
+        if step >= self.n_rows > 0 and self.in_place is not None:
+            yield slice(0, self.n_rows), self.in_place
+            return
+        for span in spans(self.n_rows, step):
+            yield span, self.copy_of(span) if self.in_place is None else self.in_place[span]
+
+    def block_rows(self, at_most: int) -> int:
+        """How many rows to ask for at a time."""
+        if self.in_place is None and not self.is_sparse:
+            at_most = min(at_most, BLOCK_ELEMENTS // self.n_columns)
+        return max(1, at_most)
+
+    def take(self, chosen: Indices) -> tuple[Block, Indices]:
+        """A block that holds the chosen rows, and their places in it."""
+        if self.in_place is not None:
+            return self.in_place, chosen
+        return self.copy_of(chosen), np.arange(len(chosen))
+
+    def copy_of(self, chosen: Indices | slice) -> Block:
+        part = self.data[chosen]
+        if self.is_sparse:
+            return part
+        part = np.require(part, kernel_dtype(self.dtype), ["C_CONTIGUOUS", "ALIGNED"])
+        return part.reshape(len(part), self.n_columns)
+
+    def subset(self, chosen: Indices) -> Rows:
+        """A copy of those rows, in memory."""
+        block = self.copy_of(chosen)
+        return Rows(block if self.is_sparse else block.reshape(-1, *self.sample_shape))
+
+    def shuffling(self) -> tuple[int, int]:
+        """The rows in a run that is best read as one, and the runs to shuffle together at a time.
+
+        They depend on the shape alone, so an array trains alike in memory and mapped from a file.
+        """
+        if self.is_sparse:
+            return self.n_rows, 1
+        return max(1, min(2**20 // self.n_columns, 2**12)), 256
+
+    def window(self, numbers: Indices) -> tuple[Rows, Indices]:
+        """Rows that give quick access to some runs, and the places of the runs' rows in them."""
+        if self.has_random_access:
+            return self, numbers
+        return self.subset(numbers), np.arange(len(numbers))
+
+
+class JoinedRows(Rows):
+    """Several sets of samples of one shape, read as one without joining them in memory."""
+
+    def __init__(self, sets: Sequence[Rows]) -> None:
+        self.sets = sets
+        self.starts = np.cumsum([0, *(rows.n_rows for rows in sets)])
+        self.sample_shape, self.n_columns = sets[0].sample_shape, sets[0].n_columns
+        self.n_rows = int(self.starts[-1])
+        self.dtype = np.result_type(*(kernel_dtype(rows.dtype) for rows in sets))
+        self.is_sparse = any(rows.is_sparse for rows in sets)
+        self.is_streamed = any(rows.is_streamed for rows in sets)
+        self.has_random_access = all(rows.has_random_access for rows in sets)
+        self.in_place = None
+
+    def parts(self) -> Iterator[tuple[slice, Rows]]:
+        for start, rows in zip(self.starts.tolist(), self.sets, strict=False):
+            for span, part in rows.parts():
+                yield slice(start + span.start, start + span.stop), self._alike(part)
+
+    def _alike(self, part: Rows) -> Rows:
+        if part.is_sparse == self.is_sparse:
+            return part
+        return Rows(sp.csr_array(part.copy_of(slice(None)), dtype=self.dtype))
+
+    def block_rows(self, at_most: int) -> int:
+        if not all(rows.is_sparse for rows in self.sets):
+            at_most = min(at_most, BLOCK_ELEMENTS // self.n_columns)
+        return max(1, at_most)
+
+    def copy_of(self, chosen: Indices | slice) -> Block:
+        groups, places = by_owner(self.starts, chosen)
+        pieces = [self.sets[owner].copy_of(own) for owner, own in groups]
+        if self.is_sparse:
+            pieces = [sp.csr_array(piece, dtype=self.dtype) for piece in pieces]
+        return stacked(pieces)[places]
+
+    def shuffling(self) -> tuple[int, int]:
+        if not self.is_streamed:
+            return super().shuffling()
+        return max(self.sets, key=lambda rows: (rows.is_streamed, rows.n_rows)).shuffling()
+
+
+def spans(n_rows: int, step: int) -> Iterator[slice]:
+    return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def by_owner(starts: Indices, chosen: Indices | slice) -> tuple[list[tuple[int, Indices]], Indices]:
+    """Which rows to take from each consecutive set, and where each chosen row then stands."""
+    if isinstance(chosen, slice):
+        chosen = np.arange(*chosen.indices(starts[-1]))
+    order = np.argsort(chosen, kind="stable")
+    rising = chosen[order]
+    edges = np.searchsorted(rising, starts)
+    groups = [
+        (owner, rising[edges[owner] : edges[owner + 1]] - starts[owner])
+        for owner in np.flatnonzero(np.diff(edges)).tolist()
+    ]
+    return groups, np.argsort(order)
+
+
+def stacked(blocks: Sequence[Block]) -> Block:
+    return sp.vstack(blocks, "csr") if sp.issparse(blocks[0]) else np.concatenate(blocks)
+
+
+def filled(rows: Rows, function: Callable[[Rows], tuple[Block, ...]]) -> tuple[Block, ...]:
+    """A function's results for every part, each written into one array as it comes."""
+    wholes: list[Any] = []
+    for span, part in rows.parts():
+        results = function(part)
+        wholes = wholes or [np.empty((rows.n_rows, *r.shape[1:]), r.dtype) for r in results]
+        for whole, result in zip(wholes, results, strict=True):
+            whole[span] = result
+    return tuple(wholes)
+
+
+def read_ahead(items: Iterable[T]) -> Iterator[T]:
+    """The same items, each made on another thread while the one before is in use."""
+    source = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, source, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, source, None)
+            yield item
+
+
+def result_type(dtype: np.dtype) -> type[np.floating]:
+    """float32 for input of float32 or less, else float64."""
+    return np.float32 if dtype.kind == "f" and dtype.itemsize <= 4 else np.float64
+
+
+def kernel_dtype(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype in KERNEL_DTYPES else np.result_type(dtype, np.float32).newbyteorder("=")
+
+
+def _flat_view(array: Array) -> Array | None:
+    if array.dtype == np.bool_:
+        array = array.view(np.uint8)
+    if array.dtype not in KERNEL_DTYPES or not array.flags.aligned:
+        return None
+    if array.ndim == 2:
+        return array
+    is_flat = array[:1].flags.c_contiguous
+    return array.reshape(len(array), math.prod(array.shape[1:])) if is_flat else None

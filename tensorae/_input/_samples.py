@@ -1,0 +1,75 @@
+"""The door for samples and their weights, of whatever kind."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+from ._arrays import real_array, rows_in_memory
+from ._dask import DaskRows, is_dask
+from ._files import is_stored, mapped_rows, stored_rows
+from ._rows import Array, Rows, Samples
+
+
+def as_rows(X: Samples, name: str = "X") -> Rows:
+    """Check that X is a non-empty set of real samples. Kernels check its values as they read."""
+    if isinstance(X, Rows):
+        return X
+    if not isinstance(X, np.ndarray):
+        if is_dask(X):
+            return DaskRows.of(X, name)
+        if is_stored(X):
+            return stored_rows(X, name)
+    return mapped_rows(X, name) or rows_in_memory(X, name)
+
+
+def read_training_samples(estimator: BaseEstimator, X: Samples) -> Rows:
+    """as_rows, and record on the estimator what later input must match."""
+    rows = as_rows(X)
+    # Rows have no names, and so clear those of an earlier fit.
+    validate_data(estimator, X, skip_check_array=True)
+    estimator.n_features_in_, estimator.sample_shape_ = rows.sample_shape[0], rows.sample_shape
+    return rows
+
+
+def check_column_names(estimator: BaseEstimator, X: Samples) -> None:
+    has_names = hasattr(estimator, "feature_names_in_") or hasattr(X, "columns")
+    if has_names and not isinstance(X, Rows):
+        validate_data(estimator, X, skip_check_array=True, reset=False)
+
+
+def read_samples(estimator: BaseEstimator, X: Samples, name: str = "X") -> Rows:
+    """as_rows, for samples that must match those the estimator was fitted on."""
+    check_column_names(estimator, X)  # first, since a wrong column explains any other fault
+    rows = as_rows(X, name)
+    if rows.sample_shape != estimator.sample_shape_:
+        kind = type(estimator).__name__
+        if len(rows.sample_shape) == len(estimator.sample_shape_) == 1:
+            raise ValueError(
+                f"{name} has {rows.n_columns} features, but {kind} is expecting "
+                f"{estimator.n_features_in_} features as input."
+            )
+        raise ValueError(
+            f"{name} has samples of shape {rows.sample_shape}, but {kind} was fitted on samples of "
+            f"shape {estimator.sample_shape_}. Pass an array of shape (n_samples, "
+            f"{', '.join(map(str, estimator.sample_shape_))})."
+        )
+    return rows
+
+
+def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
+    """One non-negative float64 weight per row, or None."""
+    if sample_weight is None:
+        return None
+    weights = real_array(sample_weight, "sample_weight").astype(np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight has shape {weights.shape}; expected ({n_rows},).")
+    if not np.isfinite(weights.sum()) or (weights < 0).any():
+        raise ValueError("sample_weight must be finite and not negative.")
+    if not weights.any():
+        raise ValueError("sample_weight must hold at least one non-zero weight.")
+    return weights
