@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from models import QUICK, name_of, seeded
 from sklearn.datasets import load_digits
 
 from tensorae import _core
@@ -28,6 +29,17 @@ def variant(request, monkeypatch):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(params=QUICK, ids=name_of)
+def model(request):
+    """Runs a test once for each kind of estimator."""
+    return seeded(request.param)
+
+
+@pytest.fixture
+def X(rng):
+    return rng.integers(100, size=(300, 8, 9)).astype(np.float64)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from models import features, fit, name_of
 from reference import assert_close
 from sklearn.base import clone
 from sklearn.utils import estimator_checks
@@ -24,37 +25,7 @@ DEFAULTS = [
     ta.DiffusionMap(),
     ta.SelfOrganizingMap(),
 ]
-QUICK = [
-    ta.TensorAutoencoder([60, 5], n_epochs=2, noise=0.1),
-    ta.TensorClassifier(ta.TensorAutoencoder([60], n_epochs=2), n_epochs=2),
-    ta.LanczosSVD(3, center=True),
-    ta.DiffusionMap(4),
-    ta.SelfOrganizingMap((5, 4), n_epochs=3),
-]
 ENDLESS = [ta.TensorAutoencoder([128], n_epochs=10**6), ta.SelfOrganizingMap(n_epochs=10**6)]
-
-
-def name_of(model):
-    return type(model).__name__
-
-
-@pytest.fixture(params=QUICK, ids=name_of)
-def model(request):
-    model = clone(request.param)
-    return model.set_params(**{k: 0 for k in model.get_params(deep=False) if k == "random_state"})
-
-
-@pytest.fixture
-def X(rng):
-    return rng.integers(100, size=(300, 8, 9)).astype(np.float64)
-
-
-def fit(model, X):
-    return model.fit(X, np.arange(np.shape(X)[0]) % 3)
-
-
-def features(model, X):
-    return fit(clone(model), X).transform(X)
 
 
 @pytest.mark.filterwarnings("ignore:The neighbour graph")

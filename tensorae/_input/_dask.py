@@ -25,6 +25,8 @@ from ._rows import Array, Block, Indices, Rows, Samples, Shape, T, add, by_owner
 Lazy: TypeAlias = Any  # a Dask array, or a delayed value
 
 _FAN_IN = 8  # results that one task merges
+_BLOCKS_DEALT_TOGETHER = 16
+_LARGEST_DEALT = 2**27  # bytes in a block that is made of smaller ones
 _RESULT_NAME = "tensorae"  # begins the name of each of our lazy results
 
 
@@ -78,12 +80,17 @@ def _cluster_memory() -> int | None:
     return sum(worker["memory_limit"] or available_memory() for worker in workers.values())
 
 
+def _in_scipy(block: Block) -> Block:
+    """Dask's sparse blocks are often those of the package `sparse`."""
+    return block.to_scipy_sparse() if hasattr(block, "to_scipy_sparse") else block
+
+
 def _joined(nested: Any) -> Block:
     """One block from those that lie side by side, as nested lists."""
     pieces = [nested]
     while isinstance(pieces[0], list):
         pieces = [piece for row in pieces for piece in row]
-    pieces = [p.to_scipy_sparse() if hasattr(p, "to_scipy_sparse") else p for p in pieces]
+    pieces = list(map(_in_scipy, pieces))
     if len(pieces) == 1:
         return pieces[0]
     if any(map(sp.issparse, pieces)):
@@ -139,7 +146,7 @@ class Layout:
             )
         if not block.shape[0]:
             return Rows(np.empty(block.shape, self.dtype))
-        rows = rows_in_memory(block, "X")
+        rows = rows_in_memory(_in_scipy(block), "X")
         if self.is_sparse and not rows.is_sparse:
             rows = rows_in_memory(sp.csr_array(rows.data.astype(np.float64)), "X")
         rows.first_row = self.first_row
@@ -192,10 +199,9 @@ class DaskRows(Rows):
         # Without a cluster, only results for each row are kept: they are small, and slow to remake.
         is_result = X.name.startswith(_RESULT_NAME)
         room = (memory or available_memory() * is_result) // 4
-        bands = X if len(X.chunks[0]) == X.npartitions and _is_dense(X) else None
-        bands = _for_each_block(_joined, X) if bands is None else bands
-        is_kept = X.nbytes <= room
-        blocks = (bands.persist() if is_kept else bands).to_delayed().ravel().tolist()
+        bands = X if len(X.chunks[0]) == X.npartitions else _for_each_block(_joined, X)
+        blocks, is_kept = bands.to_delayed().ravel().tolist(), X.nbytes <= room
+        blocks = list(dask.persist(*blocks)) if is_kept else blocks
         layout = Layout(X.shape[1:], X.dtype)
         found = computed([task(_run, _describe, layout, block) for block in blocks])
         blocks = [block for block, facts in zip(blocks, found, strict=True) if facts[0]]
@@ -253,17 +259,19 @@ class DaskRows(Rows):
         run_rows = min(int(np.diff(self.starts).max()), WINDOW_BYTES // row_bytes, 8 * PART_ROWS)
         return max(1, run_rows), max(4, 4 * PART_BYTES // max(1, run_rows * row_bytes))
 
-    def dealt(self, n_hands: int, rng: np.random.Generator) -> tuple[DaskRows, Callable[..., Any]]:
-        """The same rows in new blocks, each with a share of up to n_hands old ones.
+    def dealt(self, size: int, rng: np.random.Generator) -> tuple[DaskRows, Callable[..., Any]]:
+        """The same rows in blocks of about that size, each with a share of many old blocks.
 
         Also returns the function that puts an array with a value for each row in the new order.
         """
         import dask
 
-        n_blocks, sizes = len(self.lazy_blocks), np.diff(self.starts)
+        sizes = np.diff(self.starts)
+        size = max(sizes.max(), min(size, _LARGEST_DEALT * self.n_rows // max(1, self.n_bytes)))
+        n_groups = min(-(-len(sizes) // _BLOCKS_DEALT_TOGETHER), -(-self.n_rows // size))
         hands = []  # for each new block, the old blocks and the slice that it takes of each
-        for group in np.array_split(rng.permutation(n_blocks), -(-n_blocks // n_hands)):
-            n = min(len(group), sizes[group].max())
+        for group in np.array_split(rng.permutation(len(sizes)), n_groups):
+            n = max(1, round(sizes[group].sum() / size))
             hands += [(group.tolist(), slice(first, None, n)) for first in range(n)]
         blocks = [
             task(_stack_samples, self.sample_shape, *(self.call(_copy, i, share) for i in group))

@@ -73,7 +73,7 @@ class Solver:
         rounding = (256 + matrix.n_rows / 256) * EPSILON / 2 * matrix.squared_norm
         if 0 < rounding < 1e-8 * found.values[-1] ** 2:
             return found
-        # Golub-Kahan keeps vectors as long as a column; a triangle of the same spectrum spares that.
+        # Golub-Kahan keeps vectors as long as a column, so give it a triangle of the same spectrum.
         if uses_gram and isinstance(matrix, StreamedMatrix) and not self.needs_left:
             small = matrix.triangle()
             found = replace(self, matrix=small)._with_copies(small.normal, is_squared=False)

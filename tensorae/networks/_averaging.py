@@ -15,11 +15,10 @@ from ._examples import Chosen, Examples, Stream
 from ._layers import Stack, parameters_of
 from ._trainer import Objective, Trainer
 
-# Averaged copies learn less than one copy that takes all their steps, so a short job gets few:
-# the root of its steps over this number.
-_STEPS_FOR_A_COPY = 250
-_MOST_STEPS_APART = 256
-_BLOCKS_IN_A_HAND = 16
+# Averaged copies learn less than one that takes all their steps, so a short job gets few of them:
+# sqrt(its steps / this), down to a power of two.
+_STEPS_FOR_A_COPY = 500
+_MOST_STEPS_APART = 128
 
 
 @dataclass(frozen=True)
@@ -71,14 +70,21 @@ class AveragingTrainer(Trainer):
     ) -> None:
         rows = examples.rows
         assert isinstance(rows, DaskRows)
+        batch_size, rng = settings["batch_size"], np.random.default_rng(settings["seed"])
+        most = math.sqrt(n_epochs * rows.n_rows / batch_size / _STEPS_FOR_A_COPY)
+        n_copies = 2 ** int(math.log2(max(1, most)))
         if len(rows.lazy_blocks) > 1 and rows.n_bytes <= rows.room:
-            # Sorted data has unlike blocks, and a copy would forget all but its last.
-            rows, reordered = rows.dealt(_BLOCKS_IN_A_HAND, np.random.default_rng(settings["seed"]))
+            # Sorted data has unlike blocks, and a copy would forget all but its last. Small blocks
+            # would make for short rounds.
+            size = min(_MOST_STEPS_APART * batch_size, -(-rows.n_rows // n_copies))
+            rows, reordered = rows.dealt(size, rng)
             examples = Examples(rows, reordered(examples.weights), reordered(examples.labels))
+        self.n_copies = min(n_copies, len(rows.lazy_blocks))
+        # Two copies with half batches take as many steps as one process, and no more noise.
+        self.batch_share = 1 / min(self.n_copies, 2)
+        settings["batch_size"] = math.ceil(batch_size * self.batch_share)
         super().__init__(stack, objective, examples, **settings)
         self.rows, self.settings = rows, settings
-        most = math.sqrt(n_epochs * rows.n_rows / self.batch_size / _STEPS_FOR_A_COPY)
-        self.n_copies = min(2 ** int(math.log2(max(1, most))), len(rows.lazy_blocks))
 
     def count_batches(self, chosen: Chosen) -> int:
         """Of one copy."""
@@ -99,8 +105,10 @@ class AveragingTrainer(Trainer):
             rounds, loss = np.array_split(order, -(-len(turns) // self.n_copies)), 0.0
             for number, members in enumerate(rounds):
                 start, stop = (len(rates) * n // len(rounds) for n in (number, number + 1))
-                # A mean of n copies is as steady as one with n times the batch, at this rate.
-                own = rates[start : max(stop, start + 1)] * math.sqrt(len(members))
+                # The copies' batches add up to a larger one, which bears a higher rate.
+                own = rates[start : max(stop, start + 1)] * math.sqrt(
+                    len(members) * self.batch_share
+                )
                 self.n_steps = first_step + start
                 loss += self._round(chosen, [turns[i] for i in members], action, key, own)
         self.n_steps = first_step + self.count_batches(chosen) * (action != "evaluate")

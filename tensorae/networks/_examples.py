@@ -118,7 +118,7 @@ class Stream:
         examples, rows = self.examples, self.examples.rows
         run_rows, n_runs = rows.shuffling()
         starts = np.arange(0, rows.n_rows, run_rows)
-        starts = starts if rng is None else rng.permutation(starts)
+        starts = starts if rng is None or len(starts) <= n_runs else rng.permutation(starts)
         for some in np.array_split(starts, -(-len(starts) // n_runs)):
             numbers = (np.sort(some)[:, None] + np.arange(run_rows)).ravel()
             numbers = examples.counted_among(numbers[numbers < rows.n_rows])
