@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import scipy.sparse as sp
+import sklearn.datasets
 
 # Where Debian's package dataset-fashion-mnist puts its files.
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
@@ -57,3 +58,27 @@ def topic_counts(n_rows: int = 54_000, n_columns: int = 800, n_groups: int = 50)
     columns = np.where(rng.random(len(rows)) < 0.7, own, common)
     places = rows.astype(np.int32), columns.astype(np.int32)
     return sp.csr_array((np.ones(len(rows)), places), shape=(n_rows, n_columns))
+
+
+def sparse_table(name: str) -> sp.csr_array:
+    return sp.csr_array(sp.load_npz(data_file(name)))
+
+
+def whole(name: str) -> tuple[np.ndarray | sp.csr_array, np.ndarray]:
+    """All samples of a set, with their classes."""
+    if name in ("reuters_counts", "debtags"):
+        return sparse_table(name), np.load(data_file(f"{name}_labels"))["y"]
+    if name in ("pbmc700", "guo_embryo"):
+        return np.load(data_file(name))["X"], np.load(data_file(name))["y"]
+    if name in ("digits", "wine", "iris", "breast_cancer"):
+        return getattr(sklearn.datasets, f"load_{name}")(return_X_y=True)
+    if name == "inex2005":  # how often each tag occurs in each training document
+        arrays = np.load(data_file(name))
+        tags, starts = arrays["tag_train"].astype(int), arrays["offset_train"].astype(int)
+        counts = sp.csr_array((np.ones(len(tags)), tags, starts))
+        return sp.csr_array(counts.toarray()), arrays["y_train"]
+    if name == "avletters_audio":
+        arrays = np.load(data_file("avletters"))
+        return np.concatenate([arrays["audio_train"], arrays["audio_test"]]), whole("avletters")[1]
+    X, y, X_test, y_test = labelled(name)
+    return np.concatenate([X, X_test]), np.concatenate([y, y_test])

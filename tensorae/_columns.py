@@ -34,6 +34,11 @@ class ColumnStatistics:
             ((np.sqrt(self.variance) * factor) ** 2 + (gaps * factor) ** 2).sum()
         )
 
+    @property
+    def varies(self) -> Array:
+        """Which columns are not constant, to rounding."""
+        return np.sqrt(self.variance) > 4 * np.finfo(np.float64).eps * np.abs(self.mean)
+
 
 def column_statistics(
     rows: Rows, weights: Array | None, n_threads: int, *, allow_nan: bool = False

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
@@ -18,6 +18,7 @@ from ._input import Array
 
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
 T = TypeVar("T")
+Estimator = TypeVar("Estimator", bound=BaseEstimator)
 
 # For scikit-learn's _parameter_constraints.
 AUTO = StrOptions({"auto"})
@@ -83,6 +84,18 @@ def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
         vars(estimator).clear()
         vars(estimator).update(before)
         raise
+
+
+def new_part(template: Estimator, seed: int, n_threads: int | None, verbose: bool) -> Estimator:
+    """A clone, with a composite's settings where it has none of its own."""
+    part = clone(template)
+    own = part.get_params(deep=False)
+    for name, value in ("random_state", seed), ("n_threads", n_threads):
+        if name in own and own[name] is None:
+            setattr(part, name, value)
+    if verbose and "verbose" in own:
+        part.verbose = verbose
+    return part
 
 
 def require_fitted(estimator: BaseEstimator) -> None:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from hypothesis import HealthCheck, settings
 from models import QUICK, name_of, seeded
 from sklearn.datasets import load_digits
@@ -47,3 +48,11 @@ def digits():
     data = load_digits()
     data.images.flags.writeable = False
     return data.images, data.target
+
+
+@pytest.fixture(scope="session")
+def topics():
+    """Counts of 120 words in 600 rows, each mostly from its own one of six sets of 20 words."""
+    rng, y = np.random.default_rng(0), np.arange(600) % 6
+    words = 0.15 / 120 + 0.85 * np.kron(np.eye(6), rng.dirichlet(np.full(20, 2)))
+    return sp.csr_array(rng.multinomial(rng.integers(6, 16, 600), words[y]), dtype=float), y

@@ -24,6 +24,9 @@ DEFAULTS = [
     ta.LanczosSVD(),
     ta.DiffusionMap(),
     ta.SelfOrganizingMap(),
+    ta.HybridFeatures(),
+    ta.TwoLevelClustering(),
+    ta.TagRecommender(),
 ]
 ENDLESS = [ta.TensorAutoencoder([128], n_epochs=10**6), ta.SelfOrganizingMap(n_epochs=10**6)]
 

@@ -23,8 +23,11 @@ def test_page(page, tmp_path, monkeypatch):
     exec(compile("\n".join(blocks), str(page), "exec"), {})
 
 
-def test_the_demo_prints_good_results(capsys):
-    runpy.run_path(str(ROOT / "examples/digits.py"))
-    kept, accuracy = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
+def test_the_demo_prints_good_results(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples/demo.py"), run_name="__main__")
+    kept, accuracy, recall = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
     assert kept > 80
     assert accuracy > 92
+    assert recall > 40
+    assert (tmp_path / "figures/clusters.png").stat().st_size > 10_000

@@ -119,6 +119,21 @@ class SparseIndex:
         self, queries: Table, first: int, last: int, distances: _Array, ids: _Array, n_threads: int
     ) -> None: ...
 
+class Ranker:
+    def __init__(
+        self,
+        by_tag: SparseMatrix,
+        tags: SparseMatrix,
+        log_bias: _Array,
+        n_neighbours: int,
+        sharpness: float,
+        floor: float,
+        prior_power: float,
+    ) -> None: ...
+    def rank(
+        self, queries: Table, priors: _Array | None, scores: _Array, ids: _Array, n_threads: int
+    ) -> None: ...
+
 class Kernels(Hashable, Protocol):
     INPUT_LIMIT: float
     SKETCH_ALLOWANCE: float
@@ -176,6 +191,7 @@ class Kernels(Hashable, Protocol):
     Operator: type[Operator]
     DenseIndex: type[DenseIndex]
     SparseIndex: type[SparseIndex]
+    Ranker: type[Ranker]
     Table: type[Table]
     Metric: type[Metric]
     Layer: type[Layer]

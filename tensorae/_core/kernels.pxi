@@ -36,6 +36,7 @@ include "operator.pxi"
 include "screening.pxi"
 include "search.pxi"
 include "sparse_search.pxi"
+include "ranking.pxi"
 
 include "layer.pxi"
 include "network.pxi"

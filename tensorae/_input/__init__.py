@@ -15,7 +15,7 @@ from ._rows import (
     read_ahead,
     result_type,
 )
-from ._samples import as_rows, read_samples, read_training_samples, read_weights
+from ._samples import as_rows, column_names, read_samples, read_training_samples, read_weights
 
 __all__ = [
     "BLOCK_ELEMENTS",
@@ -27,6 +27,7 @@ __all__ = [
     "Samples",
     "Shape",
     "as_rows",
+    "column_names",
     "is_dask",
     "per_row",
     "portable",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
@@ -57,6 +59,14 @@ def read_samples(estimator: BaseEstimator, X: Samples, name: str = "X") -> Rows:
             f"{', '.join(map(str, estimator.sample_shape_))})."
         )
     return rows
+
+
+def column_names(X: Samples, names: Sequence[str] | None, n_columns: int) -> list[str] | None:
+    """The names given, else a DataFrame's, else None."""
+    names = getattr(X, "columns", None) if names is None else names
+    if names is not None and (isinstance(names, str) or len(names) != n_columns):
+        raise ValueError(f"X has {n_columns} columns, so it needs a list of as many names.")
+    return None if names is None else [str(name) for name in names]
 
 
 def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:

@@ -144,6 +144,18 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     def fit(self, X: Samples, y: object = None) -> DiffusionMap:
         """Learn from X, of shape (n_samples, I1, ..., IN) or a sparse table. y is ignored."""
+        self._fit(X)
+        if self.n_connected_components_ > 1:
+            k = len(self.eigenvalues_)
+            warnings.warn(
+                f"The neighbour graph is in {self.n_connected_components_} pieces, so the first "
+                f"{min(k, self.n_connected_components_ - 1)} of {k} coordinates only tell the "
+                "pieces apart. Raise n_neighbors to join them.",
+                stacklevel=2,
+            )
+        return self
+
+    def _fit(self, X: Samples) -> DiffusionMap:
         with all_or_nothing(self), serial_blas():
             rows, n_threads = read_training_samples(self, X), thread_count(self.n_threads)
             column_statistics(rows, None, n_threads)  # for its checks
@@ -174,13 +186,6 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             self._t = self.t
             self.embedding_ = (vectors * self._powers())[places]
             self._sample_of_place = firsts[self._index.order]
-        if self.n_connected_components_ > 1:
-            warnings.warn(
-                f"The neighbour graph is in {self.n_connected_components_} pieces, so the first "
-                f"{min(k, self.n_connected_components_ - 1)} of {k} coordinates only tell the "
-                "pieces apart. Raise n_neighbors to join them.",
-                stacklevel=2,
-            )
         return self
 
     def fit_transform(self, X: Samples, y: object = None) -> Array:

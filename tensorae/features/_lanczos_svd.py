@@ -152,8 +152,7 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if self.scale is None:
             return np.ones_like(statistics.mean)
         deviations = np.sqrt(statistics.variance * n_rows / max(n_rows - 1, 1))
-        varies = deviations > 4 * np.finfo(np.float64).eps * np.abs(statistics.mean)
-        return np.where(varies, deviations, 1) ** _SCALE_POWERS[self.scale]
+        return np.where(statistics.varies, deviations, 1) ** _SCALE_POWERS[self.scale]
 
     def _explain_variance(
         self, rows: Rows, statistics: ColumnStatistics, values: Array, V: Array

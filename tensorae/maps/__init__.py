@@ -1,5 +1,7 @@
-"""Self-organising maps."""
+"""Self-organising maps, and the clustering of their nodes."""
 
+from ._descriptions import ClusterTable, describe_clusters
 from ._som import SelfOrganizingMap
+from ._two_level import TwoLevelClustering
 
-__all__ = ["SelfOrganizingMap"]
+__all__ = ["ClusterTable", "SelfOrganizingMap", "TwoLevelClustering", "describe_clusters"]

@@ -202,8 +202,11 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             epochs = self._epochs(rows, weights, statistics.has_nan, n_epochs, is_partial)
             losses = list(progress(epochs, "map", n_epochs, self.verbose and not is_partial))
             self.loss_curve_ = self.loss_curve_ + losses
-            self.hits_ = np.bincount(self.labels_, weights, self._lattice.n_nodes)
+            self._set_labels(self.labels_, weights)
         return self
+
+    def _set_labels(self, labels: Indices, weights: Array | None) -> None:
+        self.labels_, self.hits_ = labels, np.bincount(labels, weights, self._lattice.n_nodes)
 
     def _start(self, rows: Rows, weights: Array | None, statistics: ColumnStatistics) -> None:
         n_threads, mean = thread_count(self.n_threads), statistics.mean

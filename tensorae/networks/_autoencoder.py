@@ -92,6 +92,8 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         The share of each input that is masked, or the standard deviation of Gaussian noise in
         scaled units. Masking scales up the elements that remain, to keep their mean.
     noise_kind : {"masking", "gaussian"}
+    dropout : float
+        The share of the innermost codes that is masked in training.
     sparsity : float
         Weight of the sparse penalty: the codes' L1 norm, unless there is a target.
     sparsity_target : float, optional
@@ -163,6 +165,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         "loss": [StrOptions({"squared", "cross_entropy"})],
         "noise": [NOT_NEGATIVE],
         "noise_kind": [StrOptions({"masking", "gaussian"})],
+        "dropout": [SHARE],
         "sparsity": [NOT_NEGATIVE],
         "sparsity_target": [Interval(Real, 0, 1, closed="neither"), None],
         "contraction": [NOT_NEGATIVE],
@@ -193,6 +196,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         loss: str = "squared",
         noise: float = 0.0,
         noise_kind: str = "masking",
+        dropout: float = 0.0,
         sparsity: float = 0.0,
         sparsity_target: float | None = None,
         contraction: float = 0.0,
@@ -222,6 +226,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.loss = loss
         self.noise = noise
         self.noise_kind = noise_kind
+        self.dropout = dropout
         self.sparsity = sparsity
         self.sparsity_target = sparsity_target
         self.contraction = contraction
@@ -431,6 +436,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         )
         regularisers = [penalties] * (len(layers) // 2) + [Regularisers()] * (len(layers) // 2)
         regularisers[0] = replace(penalties, **{self.noise_kind: self.noise})
+        regularisers[len(layers) // 2] = Regularisers(masking=self.dropout)
         return Objective(
             layers,
             regularisers,

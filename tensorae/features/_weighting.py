@@ -1,0 +1,82 @@
+"""What kind of table this is, and the weighting of its columns that suits it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._columns import ColumnStatistics
+from .._input import Array, Rows
+
+_SAMPLED_ELEMENTS = 2**16
+
+
+def usual_weighting(rows: Rows, statistics: ColumnStatistics) -> str | None:
+    """For counts "tfidf"; for columns in different units "std"; else None.
+
+    The values decide, not the storage, so a table gives one result whether it is dense or sparse.
+    """
+    if len(rows.sample_shape) > 1:
+        return None
+    if _holds_counts(rows, statistics):
+        return "tfidf"
+    ranges = (statistics.highest - statistics.lowest)[statistics.varies]
+    if len(ranges) and ranges.max() > 10 * np.quantile(ranges, 0.25, method="lower"):
+        return "std"
+    return None
+
+
+def _holds_counts(rows: Rows, statistics: ColumnStatistics) -> bool:
+    """Nearly all zeros; or mostly zeros, and small whole numbers, which pixels are not."""
+    density = statistics.density.mean()
+    if statistics.lowest.min() < 0 or not 0 < density < 0.5:
+        return False
+    if density < 0.1:
+        return True
+    step = max(1, rows.n_rows * rows.n_columns // _SAMPLED_ELEMENTS)
+    sample = rows.copy_of(slice(None, None, step))
+    values = sample.data if rows.is_sparse else sample
+    return statistics.mean.mean() <= 5 * density and not (values % 1).any()
+
+
+def sparse_table(rows: Rows) -> sp.csr_array:
+    """The rows as a CSR array without stored zeros. It may share memory with them."""
+    if not rows.is_sparse:
+        blocks = rows.blocks(2**22 // rows.n_columns)
+        return sp.vstack([sp.csr_array(block, dtype=np.float64) for _, block in blocks], "csr")
+    table = rows.data
+    if not table.data.all():
+        table = table.copy()
+        table.eliminate_zeros()
+    return table
+
+
+def refuse_negative(table: sp.csr_array, whom: str) -> None:
+    if table.data.min(initial=0) < 0:
+        row = np.searchsorted(table.indptr, table.data.argmin(), side="right") - 1
+        raise ValueError(
+            f"Negative values in data passed to {whom}, in row {row}: it takes counts."
+        )
+
+
+@dataclass(frozen=True)
+class TfIdf:
+    """``(1 + ln count) idf``, in rows of unit length. A value below 1 stands for itself."""
+
+    idf: Array
+
+    @classmethod
+    def learn(cls, table: sp.csr_array) -> TfIdf:
+        n_rows, n_columns = table.shape
+        holders = np.bincount(table.indices, minlength=n_columns)
+        return cls(1 + np.log((1 + n_rows) / (1 + holders)))
+
+    def apply(self, table: sp.csr_array) -> sp.csr_array:
+        refuse_negative(table, "tf-idf")
+        values = np.log(np.maximum(table.data, 1), dtype=np.float64) + np.minimum(table.data, 1)
+        values *= self.idf[table.indices]
+        owners = np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))
+        values /= np.sqrt(np.bincount(owners, values * values) + 1e-300)[owners]
+        return sp.csr_array((values.astype(np.float32), table.indices, table.indptr), table.shape)

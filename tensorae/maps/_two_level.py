@@ -1,0 +1,263 @@
+"""A map, then a hierarchy of its nodes (steps 5 and 6 of the second paper's Algorithm 1)."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import deque
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.spatial.distance import pdist, squareform
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils import Tags
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from .._columns import unit_factor
+from .._estimator import (
+    AUTO,
+    COUNT,
+    SEED_AND_THREADS,
+    Seed,
+    all_or_nothing,
+    draw_seed,
+    new_part,
+    require_fitted,
+)
+from .._groups import distinct_rows, group_sums
+from .._input import (
+    Array,
+    Indices,
+    Rows,
+    Samples,
+    Shape,
+    read_samples,
+    read_training_samples,
+    refuse_non_finite,
+)
+from .._runtime import require_memory, serial_blas, thread_count
+from ..features._neighbours import Points
+from ._linkage import LINKAGES, agglomerate, cuts, subtree_sums
+from ._som import SelfOrganizingMap
+from ._validity import davies_bouldin, gap_or_modularity, judge_splits
+
+# The square of the density linkage's Gaussian width, in mean squared quantization errors.
+_WIDTH = 10.0
+_LONGEST_SIDE = 22
+
+
+class TwoLevelClustering(ClusterMixin, BaseEstimator):
+    """Clusters the nodes of a self-organising map; each sample joins its node's cluster.
+
+    Nodes that win no sample stay out of the hierarchy, and take the label of the nearest that does.
+
+    Parameters
+    ----------
+    n_clusters : "auto" or int
+    som : SelfOrganizingMap, optional
+        It is cloned. The default is square, with about ``5 sqrt(n)`` nodes for n distinct rows (at
+        most 22 x 22, unless ``n_clusters`` needs more), and ends at a small radius.
+    linkage : {"density", "ward", "average", "single"}
+        "density" sees each node as a Gaussian about the mean of its samples, and joins the clusters
+        that overlap most. It follows rings and chains, yet parts groups that touch. The others work
+        on the prototypes' distances.
+    weighted : bool
+        A node counts as often as it wins; otherwise once. For "density" and the default map, the
+        copies of one row count for at most a twentieth of the distinct rows.
+    selection : {"gap", "davies_bouldin"}
+        The rule for ``n_clusters="auto"``. "gap" takes the cut whose clusters lie clearly further
+        apart than any parts of them; if there is none, it goes by modularity. "davies_bouldin" is
+        the paper's rule, the index's minimum, which tends to a large k.
+    max_clusters : int
+        The end of that range, and of the curves.
+    random_state : int, RandomState or Generator, optional
+    n_threads : int, optional
+    verbose : bool
+
+    Attributes
+    ----------
+    labels_ : array of ints
+        Cluster 0 is the largest.
+    n_clusters_ : int
+    node_labels_ : array of shape (n_nodes,)
+    som_ : SelfOrganizingMap
+    davies_bouldin_, modularity_ : dicts
+        From each k to the index over the training samples, and to the modularity of that cut.
+    linkage_matrix_ : array
+        The hierarchy in SciPy's form. Its leaves are the nodes ``leaf_nodes_``.
+    leaf_nodes_ : array of ints
+    sample_shape_ : tuple
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **SEED_AND_THREADS,
+        "n_clusters": [AUTO, COUNT],
+        "som": [SelfOrganizingMap, None],
+        "linkage": [StrOptions(set(LINKAGES))],
+        "weighted": ["boolean"],
+        "selection": [StrOptions({"gap", "davies_bouldin"})],
+        "max_clusters": [Interval(COUNT.type, 2, None, closed="left")],
+        "verbose": ["verbose"],
+    }
+    sample_shape_: Shape
+
+    def __init__(
+        self,
+        n_clusters: int | str = "auto",
+        *,
+        som: SelfOrganizingMap | None = None,
+        linkage: str = "density",
+        weighted: bool = True,
+        selection: str = "gap",
+        max_clusters: int = 60,
+        random_state: Seed = None,
+        n_threads: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.som = som
+        self.linkage = linkage
+        self.weighted = weighted
+        self.selection = selection
+        self.max_clusters = max_clusters
+        self.random_state = random_state
+        self.n_threads = n_threads
+        self.verbose = verbose
+
+    def fit(self, X: Samples, y: object = None) -> TwoLevelClustering:
+        """Learn from X, of shape (n_samples, I1, ..., IN) or a sparse table. y is ignored."""
+        with all_or_nothing(self), serial_blas():
+            rows, n_threads = read_training_samples(self, X), thread_count(self.n_threads)
+            firsts, groups = distinct_rows(rows, n_threads)
+            if self._least_clusters > len(firsts):
+                raise ValueError(
+                    f"n_clusters={self.n_clusters} is too large: X (n_samples={rows.n_rows}) has "
+                    f"{len(firsts)} distinct rows."
+                )
+            copies = np.bincount(groups).astype(np.float64)
+            damped = np.minimum(copies, max(1, len(firsts) / 20))
+            distinct = rows.data if len(firsts) == rows.n_rows else rows.data[firsts]
+            if self.som is None:
+                try:
+                    self.som_ = self._default_map(distinct, damped)
+                except ValueError:
+                    refuse_non_finite(rows)  # to name the sample as the user numbers it
+                    raise
+                self.som_._set_labels(self.som_.labels_[groups], None)
+            else:
+                self.som_ = self._new_map(self.som).fit(rows.data)
+            if self.som_.missing == "ignore" and not rows.is_sparse:
+                distinct = self.som_.impute(distinct)
+            self._grow_tree(Rows(distinct), self.som_.labels_[firsts], copies, damped)
+            self._cut(self.n_clusters)
+        return self
+
+    @property
+    def _least_clusters(self) -> int:
+        return 1 if isinstance(self.n_clusters, str) else self.n_clusters
+
+    def _new_map(self, som: SelfOrganizingMap) -> SelfOrganizingMap:
+        return new_part(som, draw_seed(self.random_state), self.n_threads, self.verbose)
+
+    def _default_map(self, distinct: Samples, weights: Array) -> SelfOrganizingMap:
+        n, k = len(weights), self._least_clusters
+        side = min(int(math.sqrt(5 * math.sqrt(n))) + 2, _LONGEST_SIDE)
+        side = min(max(side, math.ceil(math.sqrt(4 * k))), math.ceil(math.sqrt(n)) + 1)
+        som = SelfOrganizingMap((side, side), n_epochs=10, final_radius=0.4)
+        som = self._new_map(som).fit(distinct, sample_weight=weights)
+        if np.count_nonzero(som.hits_) < k:  # so few rows that they share nodes: make them nodes
+            som = SelfOrganizingMap((1, min(n, 4 * k)), n_epochs=0, init="sample")
+            som = self._new_map(som).fit(distinct)
+        return som
+
+    def _grow_tree(self, rows: Rows, winners: Indices, copies: Array, damped: Array) -> None:
+        som, n_threads = self.som_, thread_count(self.n_threads)
+        self.leaf_nodes_, leaves = np.unique(winners, return_inverse=True)
+        n = len(self.leaf_nodes_)
+        require_memory(56 * n * n, f"A hierarchy of {n} nodes", "Use a smaller map.")
+        rows, prototypes = som._queries(rows), som._searchable()
+        points = prototypes.points[self.leaf_nodes_]
+        self._leaf_of_node = Points(points).search(Rows(prototypes.points), 1, n_threads)[1][:, 0]
+        self._leaf_of_node[self.leaf_nodes_] = np.arange(n)
+
+        sums, hits = group_sums(rows, leaves, n, copies, n_threads)
+        errors = prototypes.search(rows, 1, n_threads, False, winners)[0][:, 0]
+        squares = _in_widths(sums / hits, errors)
+        masses = np.bincount(leaves, damped) if self.weighted else np.ones(n)
+        if self.linkage == "density":
+            tree = agglomerate(squares, masses, "density")
+        else:
+            unit = unit_factor(float(np.ptp(points, axis=0).max()))
+            weights = hits[:, 0] if self.weighted else masses
+            tree = agglomerate(_squared_distances(points * unit), weights, self.linkage)
+            tree[:, 2] /= unit
+        self.linkage_matrix_ = tree
+
+        partitions = list(cuts(tree, max(self.max_clusters, self._least_clusters)))[1:]
+        self.davies_bouldin_: dict[int, float] = {}
+        self.modularity_: dict[int, float] = {}
+        if partitions:
+            centroids = subtree_sums(tree, sums) / subtree_sums(tree, hits)
+            indices = davies_bouldin(rows, copies, leaves, partitions, centroids, n_threads)
+            self._split_costs, values = judge_splits(squares, masses / masses.sum(), partitions)
+            self.davies_bouldin_ = dict(enumerate(indices, 2))
+            self.modularity_ = dict(enumerate(values, 2))
+
+    def _choose(self) -> int:
+        curve = self.modularity_ if self.selection == "gap" else self.davies_bouldin_
+        curve = {k: value for k, value in curve.items() if k <= self.max_clusters}
+        if not curve:
+            return 1
+        if self.selection == "gap":
+            return gap_or_modularity(self._split_costs, curve)
+        return min(curve, key=curve.__getitem__)
+
+    def _cut(self, n_clusters: int | str) -> None:
+        k = self._choose() if isinstance(n_clusters, str) else int(n_clusters)
+        if k > len(self.leaf_nodes_):
+            raise ValueError(
+                f"n_clusters={k} is too large: {len(self.leaf_nodes_)} nodes of the map win "
+                "samples. Ask for fewer clusters, or fit a larger map."
+            )
+        (partition,) = deque(cuts(self.linkage_matrix_, k), maxlen=1)
+        of_leaf = np.unique(partition, return_inverse=True)[1]
+        sizes = np.bincount(of_leaf, self.som_.hits_[self.leaf_nodes_])
+        ranks = np.argsort(np.argsort(-sizes, kind="stable"))
+        self.n_clusters_, self.node_labels_ = k, ranks[of_leaf][self._leaf_of_node]
+        self.labels_ = self.node_labels_[self.som_.labels_]
+
+    def cut(self, n_clusters: int | str) -> TwoLevelClustering:
+        """A copy of this model, cut at another number of clusters. It shares the fitted map."""
+        require_fitted(self)
+        other = copy.copy(self).set_params(n_clusters=n_clusters)
+        other._validate_params()
+        other._cut(n_clusters)
+        return other
+
+    def fit_predict(self, X: Samples, y: object = None) -> Indices:
+        """Fit, and return each sample's cluster."""
+        return self.fit(X).labels_.copy()
+
+    def predict(self, X: Samples) -> Indices:
+        """The cluster of each sample's nearest node."""
+        require_fitted(self)
+        return self.node_labels_[self.som_.predict(read_samples(self, X).data)]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = getattr(self.som, "missing", None) == "ignore"
+        return tags
+
+
+def _squared_distances(points: Array) -> Array:
+    return squareform(pdist(points, "sqeuclidean"))
+
+
+def _in_widths(means: Array, errors: Array) -> Array:
+    """The squared distances between the nodes' means, in units of their Gaussians' width."""
+    unit = unit_factor(float(np.ptp(means, axis=0).max()))
+    squares = _squared_distances(means * unit)
+    # Where most nodes hold one row the errors vanish; the spacing of the nodes then sets the width.
+    spacing = np.median(np.partition(squares, min(1, len(means) - 1), axis=1)[:, :2].max(axis=1))
+    return squares / (_WIDTH * max(np.mean((errors * unit) ** 2), spacing / 6, 1e-200))

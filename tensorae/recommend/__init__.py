@@ -1,0 +1,5 @@
+"""Tag recommendation."""
+
+from ._recommender import TagRecommender
+
+__all__ = ["TagRecommender"]
