@@ -12,6 +12,7 @@ from ._rows import (
     Rows,
     Samples,
     Shape,
+    mixed_groups,
     read_ahead,
     result_type,
 )
@@ -29,6 +30,7 @@ __all__ = [
     "as_rows",
     "column_names",
     "is_dask",
+    "mixed_groups",
     "per_row",
     "portable",
     "read_ahead",

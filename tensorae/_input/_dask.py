@@ -20,7 +20,19 @@ import scipy.sparse as sp
 from .._runtime import available_memory, one_thread
 from ._arrays import require_real_samples, rows_in_memory
 from ._files import PART_BYTES, PART_ROWS, WINDOW_BYTES
-from ._rows import Array, Block, Indices, Rows, Samples, Shape, T, add, by_owner, stacked
+from ._rows import (
+    Array,
+    Block,
+    Indices,
+    Rows,
+    Samples,
+    Shape,
+    T,
+    add,
+    by_owner,
+    mixed_groups,
+    stacked,
+)
 
 Lazy: TypeAlias = Any  # a Dask array, or a delayed value
 
@@ -270,7 +282,7 @@ class DaskRows(Rows):
         size = max(sizes.max(), min(size, _LARGEST_DEALT * self.n_rows // max(1, self.n_bytes)))
         n_groups = min(-(-len(sizes) // _BLOCKS_DEALT_TOGETHER), -(-self.n_rows // size))
         hands = []  # for each new block, the old blocks and the slice that it takes of each
-        for group in np.array_split(rng.permutation(len(sizes)), n_groups):
+        for group in mixed_groups(len(sizes), n_groups, rng):
             n = max(1, round(sizes[group].sum() / size))
             hands += [(group.tolist(), slice(first, None, n)) for first in range(n)]
         blocks = [

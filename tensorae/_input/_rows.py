@@ -165,6 +165,12 @@ def spans(n_rows: int, step: int) -> Iterator[slice]:
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
 
 
+def mixed_groups(n_items: int, n_groups: int, rng: np.random.Generator) -> list[Indices]:
+    """Random groups, each with one item from every stretch of n_groups: fair to sorted data."""
+    places = np.arange(-(-n_items // n_groups) * n_groups).reshape(-1, n_groups)
+    return [group[group < n_items] for group in rng.permuted(places, axis=1).T]
+
+
 def by_owner(starts: Indices, chosen: Indices | slice) -> tuple[list[tuple[int, Indices]], Indices]:
     """Which rows to take from each consecutive set, and where each chosen row then stands."""
     if isinstance(chosen, slice):

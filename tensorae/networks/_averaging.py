@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._input import Array, Indices, Rows
+from .._input import Array, Indices, Rows, mixed_groups
 from .._input._dask import DaskRows, merged, shared
 from ._examples import Chosen, Examples, Stream
 from ._layers import Stack, parameters_of
@@ -101,8 +101,8 @@ class AveragingTrainer(Trainer):
         else:
             counts = (-(-sizes // (_MOST_STEPS_APART * self.batch_size))).tolist()
             turns = [(block, i, n) for block, n in enumerate(counts) for i in range(n)]
-            order = np.random.default_rng([self.seed, first_step]).permutation(len(turns))
-            rounds, loss = np.array_split(order, -(-len(turns) // self.n_copies)), 0.0
+            rng = np.random.default_rng([self.seed, first_step])
+            rounds, loss = mixed_groups(len(turns), -(-len(turns) // self.n_copies), rng), 0.0
             for number, members in enumerate(rounds):
                 start, stop = (len(rates) * n // len(rounds) for n in (number, number + 1))
                 # The copies' batches add up to a larger one, which bears a higher rate.

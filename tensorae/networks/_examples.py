@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from .._input import Array, Indices, Rows, read_ahead, refuse_non_finite
+from .._input import Array, Indices, Rows, mixed_groups, read_ahead, refuse_non_finite
 
 _MOST_MERGED_ELEMENTS = 2**16
 _FEWEST_VALIDATION_ROWS = 10
@@ -117,10 +117,12 @@ class Stream:
     def _windows(self, rng: np.random.Generator | None) -> Iterator[tuple[Examples, Indices]]:
         examples, rows = self.examples, self.examples.rows
         run_rows, n_runs = rows.shuffling()
-        starts = np.arange(0, rows.n_rows, run_rows)
-        starts = starts if rng is None or len(starts) <= n_runs else rng.permutation(starts)
-        for some in np.array_split(starts, -(-len(starts) // n_runs)):
-            numbers = (np.sort(some)[:, None] + np.arange(run_rows)).ravel()
+        runs = np.arange(-(-rows.n_rows // run_rows))
+        windows = np.array_split(runs, -(-len(runs) // n_runs))
+        if rng is not None and len(windows) > 1:
+            windows = mixed_groups(len(runs), len(windows), rng)
+        for some in windows:
+            numbers = (some[:, None] * run_rows + np.arange(run_rows)).ravel()
             numbers = examples.counted_among(numbers[numbers < rows.n_rows])
             numbers = numbers[~np.isin(numbers, self.left_out, kind="sort")]
             if len(numbers):

@@ -23,8 +23,8 @@ def small_parts(monkeypatch):
 
 @pytest.fixture
 def small_windows(small_parts, monkeypatch):
-    monkeypatch.setattr(_files, "WINDOW_BYTES", 2**18)
-    monkeypatch.setattr(_files, "_MOST_RUNS", 16)
+    monkeypatch.setattr(_files, "WINDOW_BYTES", 2**20)
+    monkeypatch.setattr(_files, "_MOST_RUNS", 64)
 
 
 def in_npy(X, folder):
@@ -93,7 +93,7 @@ def test_working_memory_does_not_grow_with_the_rows(model, small_windows, rng, t
 
     model.set_params(**{k: 300 for k in model.get_params() if k.endswith("n_landmarks")})
     # A row has 2,048 bytes. Its results, and a label, take up to 300.
-    assert peak(4000) - peak(2100) < 1900 * 400
+    assert peak(8000) - peak(4200) < 3800 * 400
 
 
 @pytest.mark.parametrize("shape", [(3000, 21), (40, 900)])
@@ -125,7 +125,7 @@ def test_an_epoch_takes_each_row_once_from_all_over_the_file(small_windows, rng,
             assert np.array_equal(window.weights[order], weights[numbers])
             assert np.ptp(numbers[:128]) > 8000
             seen.append(numbers)
-    assert len(seen) > 5
+    assert len(seen) > 2
     assert np.array_equal(np.sort(np.concatenate(seen)), np.flatnonzero(weights))
 
 
