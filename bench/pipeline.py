@@ -112,7 +112,8 @@ def glued(X: Table, k: int) -> np.ndarray:
         ]
     ).astype(np.float32)
     side = min(int(np.sqrt(5 * np.sqrt(len(features)))) + 2, 22)
-    som = fastersom.SOM(side, side, n_epochs=10, device="cpu", random_state=0).fit(features)
+    som = fastersom.SOM(side, side, n_epochs=10, device="cpu", random_state=0)
+    som.fit(features[learned])
     prototypes = np.reshape(som.weights_, (side**2, -1))
     nodes, winners = np.unique(faiss.knn(features, prototypes, 1)[1][:, 0], return_inverse=True)
     return fcluster(linkage(prototypes[nodes], "average"), k, "maxclust")[winners][groups]

@@ -30,14 +30,19 @@ cdef double squared_loss(const MetricData* metric, real euclidean_weight, Activa
 cdef double cross_entropy_loss(const real* logits, const real* target, Py_ssize_t n, real weight,
                                real* delta) noexcept nogil:
     """Of sigmoid(logits), against targets held to [0, 1]."""
-    cdef vec z, t, small, total = splat(0)
-    cdef Py_ssize_t j
-    for j from 0 <= j < n by LANES:
-        z, t = load(logits + j), smaller(splat(1), larger(splat(0), load(target + j)))
-        small = vector_exp(-absolute(z))
-        total += first_lanes(larger(splat(0), z) - t * z + log_one_plus(small), n - j)
-        store(delta + j, first_lanes(
-            (choose(less(z, splat(0)), small, splat(1)) / (1 + small) - t) * splat(weight), n - j))
+    cdef vec z, t, small, product, total = splat(0)
+    cdef Py_ssize_t run, j
+    # The terms log(1 + small) share one logarithm; 64 factors of at most 2 cannot overflow.
+    for run from 0 <= run < n by 64 * LANES:
+        product = splat(1)
+        for j from run <= j < min(n, run + 64 * LANES) by LANES:
+            z, t = load(logits + j), smaller(splat(1), larger(splat(0), load(target + j)))
+            small = first_lanes(vector_exp(-absolute(z)), n - j)
+            total += first_lanes(larger(splat(0), z) - t * z, n - j)
+            product *= 1 + small
+            z = choose(less(z, splat(0)), small, splat(1)) / (1 + small)
+            store(delta + j, first_lanes((z - t) * splat(weight), n - j))
+        total += vector_log(product)
     return lane_sum(total) * weight
 
 

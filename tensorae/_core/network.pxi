@@ -152,18 +152,22 @@ cdef void read_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch
     cdef NetworkData* net = <NetworkData*>job
     cdef Batch* batch = &net.batch
     cdef LayerData* layer = net.layers
+    cdef SparseRows sparse = layer.sparse_input
     cdef ivec usable = splat_int(-1)
     cdef Py_ssize_t row, j
     cdef real* x
     for row in range(first, last):
-        if layer.sparse_input.starts:
-            if not read_sparse_row(batch, row, layer.sparse_input):
+        x = layer.clean_input + row * layer.input_stride
+        if sparse.starts:
+            if not read_sparse_row(batch, row, sparse):
                 batch.has_bad_value = True
-            if not batch.wants_dense:
-                continue
+            if batch.wants_dense:
+                memset(x, 0, layer.input_stride * sizeof(real))
+                for j in range(sparse.starts[row], sparse.starts[row + 1]):
+                    x[sparse.indices[j]] = sparse.values[j]
+            continue
         if row + 2 < last:
             prefetch_row(batch.rows, source_row(batch, row + 2))
-        x = layer.clean_input + row * layer.input_stride
         read_row(batch.rows, source_row(batch, row), batch.scaling, x)
         for j from 0 <= j < layer.n_inputs by LANES:
             usable &= less(absolute(load(x + j)), splat(LARGEST_INPUT))

@@ -44,6 +44,7 @@ from ._validity import davies_bouldin, gap_or_modularity, judge_splits
 # The square of the density linkage's Gaussian width, in mean squared quantization errors.
 _WIDTH = 10.0
 _LONGEST_SIDE = 22
+_MOST_TRAINING_ROWS = 16_000  # over 30 a node: more would hardly move the map
 
 
 class TwoLevelClustering(ClusterMixin, BaseEstimator):
@@ -56,7 +57,8 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
     n_clusters : "auto" or int
     som : SelfOrganizingMap, optional
         It is cloned. The default is square, with about ``5 sqrt(n)`` nodes for n distinct rows (at
-        most 22 x 22, unless ``n_clusters`` needs more), and ends at a small radius.
+        most 22 x 22, unless ``n_clusters`` needs more), and ends at a small radius. It learns
+        from at most 16,000 of the rows, and then labels all.
     linkage : {"density", "ward", "average", "single"}
         "density" sees each node as a Gaussian about the mean of its samples, and joins the clusters
         that overlap most. It follows rings and chains, yet parts groups that touch. The others work
@@ -138,17 +140,15 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
             damped = np.minimum(copies, max(1, len(firsts) / 20))
             distinct = rows.data if len(firsts) == rows.n_rows else rows.data[firsts]
             if self.som is None:
-                try:
-                    self.som_ = self._default_map(distinct, damped)
-                except ValueError:
-                    refuse_non_finite(rows)  # to name the sample as the user numbers it
-                    raise
-                self.som_._set_labels(self.som_.labels_[groups], None)
+                refuse_non_finite(rows)  # the map may see only some of them
+                self.som_ = self._default_map(distinct, damped)
             else:
                 self.som_ = self._new_map(self.som).fit(rows.data)
+            errors, winners = (found[:, 0] for found in self.som_._search(distinct))
+            self.som_._set_labels(winners[groups], None)
             if self.som_.missing == "ignore" and not rows.is_sparse:
                 distinct = self.som_.impute(distinct)
-            self._grow_tree(Rows(distinct), self.som_.labels_[firsts], copies, damped)
+            self._grow_tree(Rows(distinct), winners, errors, copies, damped)
             self._cut(self.n_clusters)
         return self
 
@@ -161,6 +161,9 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
 
     def _default_map(self, distinct: Samples, weights: Array) -> SelfOrganizingMap:
         n, k = len(weights), self._least_clusters
+        if n > (most := max(_MOST_TRAINING_ROWS, 40 * k)):
+            some = np.sort(np.random.default_rng(0).choice(n, most, replace=False))
+            distinct, weights = distinct[some], weights[some]
         side = min(int(math.sqrt(5 * math.sqrt(n))) + 2, _LONGEST_SIDE)
         side = min(max(side, math.ceil(math.sqrt(4 * k))), math.ceil(math.sqrt(n)) + 1)
         som = SelfOrganizingMap((side, side), n_epochs=10, final_radius=0.4)
@@ -170,7 +173,9 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
             som = self._new_map(som).fit(distinct)
         return som
 
-    def _grow_tree(self, rows: Rows, winners: Indices, copies: Array, damped: Array) -> None:
+    def _grow_tree(
+        self, rows: Rows, winners: Indices, errors: Array, copies: Array, damped: Array
+    ) -> None:
         som, n_threads = self.som_, thread_count(self.n_threads)
         self.leaf_nodes_, leaves = np.unique(winners, return_inverse=True)
         n = len(self.leaf_nodes_)
@@ -181,7 +186,6 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
         self._leaf_of_node[self.leaf_nodes_] = np.arange(n)
 
         sums, hits = group_sums(rows, leaves, n, copies, n_threads)
-        errors = prototypes.search(rows, 1, n_threads, False, winners)[0][:, 0]
         squares = _in_widths(sums / hits, errors)
         masses = np.bincount(leaves, damped) if self.weighted else np.ones(n)
         if self.linkage == "density":
