@@ -79,6 +79,12 @@ def _blas_pools() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")  # a search of about 1 ms
 
 
+def _let_go() -> None:
+    """threadpoolctl heeds only the thread that last set OpenBLAS's limit, until a block ends."""
+    with _blas_pools().limit(limits=None):
+        pass
+
+
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Run BLAS and LAPACK on one thread.
@@ -89,6 +95,7 @@ def serial_blas() -> Iterator[None]:
     with _BlasLimit.lock:
         if not _BlasLimit.n_users:
             _BlasLimit.limiter = _blas_pools().limit(limits=1)
+            _let_go()
         _BlasLimit.n_users += 1
     try:
         yield
@@ -97,6 +104,7 @@ def serial_blas() -> Iterator[None]:
             _BlasLimit.n_users -= 1
             if not _BlasLimit.n_users:
                 _BlasLimit.limiter.restore_original_limits()
+                _let_go()
 
 
 @contextmanager

@@ -1,18 +1,19 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from reference import assert_close
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import tensorae
 from tensorae import _core
 from tensorae._columns import column_statistics
 from tensorae._input import as_rows
-from tensorae._runtime import thread_count
+from tensorae._runtime import serial_blas, thread_count
 
 
 def test_show_config_names_the_variant_in_use(variant, capsys):
@@ -55,3 +56,23 @@ def test_column_statistics(variant, storage, rng):
     assert_close(got.mean, repeated.mean(0), 1e-14)
     assert_close(got.variance, repeated.var(0), 1e-10)
     assert_close(got.density, (repeated != 0).mean(0), 1e-12)
+
+
+def test_the_blas_limit_holds_and_is_lifted_whichever_thread_is_last():
+    def limits():
+        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+    before = limits()
+    with ThreadPoolExecutor(1) as other:
+        for opener, closer in [(other.submit, None), (None, other.submit)]:
+            first, second = serial_blas(), serial_blas()
+            on(opener, first.__enter__)
+            on(closer, second.__enter__)
+            on(opener, first.__exit__, None, None, None)
+            assert set(limits()) == {1}
+            on(closer, second.__exit__, None, None, None)
+            assert limits() == before
+
+
+def on(submit, function, *args):
+    return submit(function, *args).result() if submit else function(*args)
