@@ -1,5 +1,7 @@
 """Unsupervised feature learning on ordinary CPUs."""
 
+from ._checkpoints import checkpoints
+from ._persistence import load, save
 from ._runtime import __version__, show_config
 from .algebra import TensorMetric, flat_index, multi_dot, tensor_index, tensor_to_vec, vec_to_tensor
 from .features import DiffusionMap, HybridFeatures, LanczosSVD, bidiagonalize, lanczos_svd
@@ -19,10 +21,13 @@ __all__ = [
     "TwoLevelClustering",
     "__version__",
     "bidiagonalize",
+    "checkpoints",
     "describe_clusters",
     "flat_index",
     "lanczos_svd",
+    "load",
     "multi_dot",
+    "save",
     "show_config",
     "tensor_index",
     "tensor_to_vec",

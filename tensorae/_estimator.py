@@ -14,6 +14,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
+from ._checkpoints import as_first_drawn
 from ._input import Array
 
 Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
@@ -108,4 +109,5 @@ def draw_seed(random_state: Seed) -> int:
     """One 32-bit seed, from which everything random in a fit follows."""
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**32))
-    return int(check_random_state(random_state).randint(2**32, dtype=np.int64))
+    seed = int(check_random_state(random_state).randint(2**32, dtype=np.int64))
+    return as_first_drawn(seed) if random_state is None else seed

@@ -23,6 +23,19 @@ def row_hashes(rows: Rows, n_threads: int) -> Array:
     return hashes
 
 
+def fingerprint(rows: Rows, n_threads: int) -> int:
+    """64 bits for all the values in their order, however they are stored or cut into blocks."""
+    return rows.total(partial(_placed_hashes, n_threads)) % 2**64
+
+
+def _placed_hashes(n_threads: int, rows: Rows) -> int:
+    total = 0
+    for span, part in rows.parts():
+        places = np.arange(span.start, span.stop, dtype=np.uint64) + (rows.first_row or 0)
+        total += int(row_hashes(part, n_threads) @ (2 * places + 1))
+    return total
+
+
 def count_distinct(rows: Rows, weights: Array | None, n_threads: int) -> int:
     """How many different rows have weight: exactly up to 65,535, and then to about 0.4%.
 
@@ -70,14 +83,22 @@ def group_sums(
     has_nan: bool = False,
 ) -> tuple[Array, Array]:
     """Each group's weighted sum of rows, and its weight: one, or with NaN one for each column."""
+    return rows.total(partial(_group_sums, n_groups, n_threads, has_nan), groups, weights)
+
+
+def _group_sums(
+    n_groups: int, n_threads: int, has_nan: bool, rows: Rows, groups: Indices, weights: Array | None
+) -> tuple[Array, Array]:
     kernels, n = _core.kernels(np.float64), rows.n_columns
-    weights = np.ones(rows.n_rows) if weights is None else weights
     sums, masses = padded_zeros(n_groups, n), padded_zeros(n_groups, n) if has_nan else None
     for span, block in rows.blocks(_rows_per_call(rows)):
-        table = kernels.Table(block)
-        kernels.add_group_sums(table, groups[span], weights[span], sums, masses, n_threads)
+        table, own = (
+            kernels.Table(block),
+            np.ones(block.shape[0]) if weights is None else weights[span],
+        )
+        kernels.add_group_sums(table, groups[span], own, sums, masses, thread_count(n_threads))
     if masses is None:
-        return sums[:, :n], np.bincount(groups, weights, n_groups)[:, None]
+        return sums[:, :n], np.bincount(groups, weights, n_groups)[:, None].astype(np.float64)
     return sums[:, :n], masses[:, :n]
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from hypothesis import HealthCheck, settings
-from models import QUICK, name_of, seeded
+from models import QUICK, name_of, seeded, suited
 from sklearn.datasets import load_digits
 
 from tensorae import _core
@@ -39,8 +39,9 @@ def model(request):
 
 
 @pytest.fixture
-def X(rng):
-    return rng.integers(100, size=(300, 8, 9)).astype(np.float64)
+def X(request, rng):
+    X = rng.integers(100, size=(300, 8, 9)).astype(np.float64)
+    return suited(request.getfixturevalue("model"), X) if "model" in request.fixturenames else X
 
 
 @pytest.fixture(scope="session")

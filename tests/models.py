@@ -11,6 +11,9 @@ QUICK = [
     ta.LanczosSVD(3, center=True),
     ta.DiffusionMap(4),
     ta.SelfOrganizingMap((5, 4), n_epochs=3),
+    ta.HybridFeatures(ta.LanczosSVD(3), autoencoder=ta.TensorAutoencoder([8], n_epochs=1)),
+    ta.TwoLevelClustering(3, som=ta.SelfOrganizingMap((5, 4), n_epochs=3)),
+    ta.TagRecommender(autoencoder=ta.TensorAutoencoder([40], n_epochs=2, noise=0.3)),
 ]
 ROW_METHODS = (
     "transform",
@@ -36,13 +39,34 @@ def fit(model, X):
     return model.fit(X, np.arange(np.shape(X)[0]) % 3)
 
 
+def use(model, X):
+    """The model's main result for each sample."""
+    if hasattr(model, "recommend"):
+        return model.recommend(X, 3)[1]
+    return model.transform(X) if hasattr(model, "transform") else model.predict(X)
+
+
 def features(model, X):
-    return fit(clone(model), X).transform(X)
+    return use(fit(clone(model), X), X)
+
+
+def suited(model, X):
+    """Samples that the model takes: for a recommender, a table with the larger values as tags."""
+    if not isinstance(model, ta.TagRecommender):
+        return X
+    table = X.reshape(len(X), -1)
+    return table * (table > np.quantile(table, 0.8))
 
 
 def row_methods(model):
     """Its methods that give a result for each sample."""
-    return [getattr(model, name) for name in ROW_METHODS if hasattr(model, name)]
+    methods = [getattr(model, name) for name in ROW_METHODS if hasattr(model, name)]
+    return methods or [lambda X, i=i: model.recommend(X, n=4)[i] for i in range(2)]
+
+
+def with_few_landmarks(model):
+    names = [name for name in model.get_params() if name.endswith(("n_landmarks", "max_samples"))]
+    return model.set_params(**dict.fromkeys(names, 300))
 
 
 def low_rank(rng, n_rows, n_columns, rank=4):

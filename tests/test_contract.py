@@ -6,12 +6,13 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from models import features, fit, name_of
+from models import features, fit, name_of, use
 from reference import assert_close
 from sklearn.base import clone
 from sklearn.utils import estimator_checks
@@ -50,19 +51,21 @@ def test_scikit_learn_checks(estimator, check):
     ],
 )
 def test_further_scikit_learn_checks(model, check):
+    if not hasattr(model, "transform") and "param" not in check.__name__:
+        pytest.skip("it is no transformer")
     check(name_of(model), model)
 
 
 def test_type_and_layout_do_not_matter(model, X, tmp_path):
     fitted = fit(model, X)
-    want = fitted.transform(X)
+    want = use(fitted, X)
     np.save(tmp_path / "X.npy", X)
     misaligned = np.zeros(X.nbytes + 1, np.uint8)[1:].view(np.float64).reshape(X.shape)
     misaligned[...] = X
     for same in (
         np.asfortranarray(X),
         X[::-1].copy()[::-1],
-        np.repeat(X, 2, axis=2)[:, :, ::2],
+        np.repeat(X, 2, axis=-1)[..., ::2],
         np.load(tmp_path / "X.npy", mmap_mode="r"),
         misaligned,
         X.tolist(),
@@ -71,16 +74,16 @@ def test_type_and_layout_do_not_matter(model, X, tmp_path):
     ):
         assert_close(features(model, same), want, 0)
     for dtype in "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4":
-        assert_close(fitted.transform(X.astype(dtype)), want, 1e-5)
+        assert_close(use(fitted, X.astype(dtype)), want, 1e-5)
 
 
 def test_tables_of_any_kind(model, X):
     table = (X.reshape(300, -1) > 50) * 1.0
-    want = fit(model, table).transform(table)
+    want = use(fit(model, table), table)
     for same in table > 0, np.asfortranarray(table), table[:, ::-1].copy()[:, ::-1]:
-        assert_close(model.transform(same), want, 1e-5)
+        assert_close(use(model, same), want, 1e-5)
     for kind in sp.csr_matrix, sp.csc_array, sp.coo_array, sp.lil_array, sp.bsr_array:
-        assert_close(model.transform(kind(table > 0)), want, 1e-5)
+        assert_close(use(model, kind(table > 0)), want, 1e-5)
     assert_close(features(model, pd.DataFrame(table).convert_dtypes()), want, 1e-5)
 
 
@@ -102,7 +105,7 @@ def test_corrupt_sparse_input_is_refused(model, X, kind, part, value):
     table = kind(X.reshape(300, -1))
     fit(model, table)
     getattr(table, part)[3] = value
-    for call in model.transform, lambda bad: fit(model, bad):
+    for call in partial(use, model), lambda bad: fit(model, bad):
         with pytest.raises(ValueError, match="corrupt"):
             call(table)
 
@@ -111,30 +114,33 @@ def test_corrupt_sparse_input_is_refused(model, X, kind, part, value):
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinity")])
 def test_bad_values_are_refused_and_change_nothing(model, X, storage, value, word):
     table = X.reshape(300, -1) * (X.reshape(300, -1) > 94)
-    want = fit(model, storage(table)).transform(storage(table))
+    want = use(fit(model, storage(table)), storage(table))
     bad = table.copy()
     bad[299, 71] = value
     calls = [
-        model.transform,
+        partial(use, model),
         lambda X: fit(model, X),
-        getattr(model, "partial_fit", model.transform),
+        getattr(model, "partial_fit", partial(use, model)),
     ]
     for call in calls:
         with pytest.raises(ValueError, match=f"{word}, first in sample 299"):
             call(storage(bad))
     with pytest.raises(ValueError, match=word):
         fit(model, storage(bad[:, 3:]))
-    assert_close(model.transform(storage(table)), want, 0)
+    assert_close(use(model, storage(table)), want, 0)
 
 
 def test_wrong_shapes_masks_and_huge_values_are_refused(model, X):
     fit(model, X)
     for shape in (5, 8, 8), (5, 9, 8), (5, 72), (8, 9), (5, 8, 9, 1):
-        with pytest.raises(ValueError, match=r"shape \(8, 9\)"):
-            model.transform(np.ones(shape))
+        if shape[1:] != X.shape[1:]:
+            with pytest.raises(ValueError, match=r"shape \((8, 9|72,)\)|expecting 72"):
+                use(model, np.ones(shape))
     with pytest.raises(ValueError, match="masked"):
-        model.transform(np.ma.masked_less(X, 3))
-    for call in model.transform, lambda X: fit(model, X):
+        use(model, np.ma.masked_less(X, 3))
+    if isinstance(model, ta.TagRecommender):  # only whether a value is zero matters
+        return assert_close(features(model, X * 1e200), use(model, X), 0)
+    for call in partial(use, model), lambda X: fit(model, X):
         with pytest.raises(ValueError, match="values"):
             call(X * 1e200)
 
@@ -149,7 +155,7 @@ def test_a_read_only_copy_works(model, X):
     buffers = []
     rest = pickle.dumps(fit(model, X), protocol=5, buffer_callback=buffers.append)
     frozen = pickle.loads(rest, buffers=[bytes(buffer.raw()) for buffer in buffers])
-    assert_close(frozen.transform(X), model.transform(X), 0)
+    assert_close(use(frozen, X), use(model, X), 0)
     if hasattr(model, "partial_fit"):
         assert_close(frozen.partial_fit(X).transform(X), model.partial_fit(X).transform(X), 0)
 
@@ -158,7 +164,10 @@ def test_calls_from_several_threads(model, X):
     want = features(model, X)
     fit(model, X)
     with ThreadPoolExecutor(3) as pool:
-        results = [*pool.map(model.transform, [X] * 6), *pool.map(features, [model] * 3, [X] * 3)]
+        results = [
+            *pool.map(partial(use, model), [X] * 6),
+            *pool.map(features, [model] * 3, [X] * 3),
+        ]
     assert_close(results, [want] * 9, 0)
 
 

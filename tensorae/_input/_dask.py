@@ -180,9 +180,12 @@ def _copy(rows: Rows, chosen: Indices | slice) -> Block:
     return rows.copy_of(chosen)
 
 
-def _stack_samples(sample_shape: Shape, *blocks: Block) -> Block:
-    whole = stacked(blocks)
-    return whole if sp.issparse(whole) else whole.reshape(-1, *sample_shape)
+def _subset(rows: Rows, chosen: Indices | slice) -> Block:
+    return rows.subset(chosen).data
+
+
+def _stack(*blocks: Block) -> Block:
+    return stacked(blocks)
 
 
 class DaskRows(Rows):
@@ -256,8 +259,31 @@ class DaskRows(Rows):
     ) -> T:
         return merged(self._calls(function, *per_row), merge)
 
-    def gather(self, function: Callable[[Rows], Array]) -> Array:
-        return np.concatenate(computed(self._calls(function)))
+    def gather(self, function: Callable[..., Any], *per_row: Array | None) -> Any:
+        results = computed(self._calls(function, *per_row))
+        if isinstance(results[0], tuple):
+            return tuple(map(np.concatenate, zip(*results, strict=True)))
+        return np.concatenate(results)
+
+    def mapped(self, function: Callable[[Rows], Block]) -> Rows:
+        blank = Rows(function(self.blank()))
+        layout = Layout(blank.sample_shape, blank.dtype, blank.is_sparse)
+        growth = 2 if blank.is_sparse else 8 * blank.n_columns * self.n_rows / max(1, self.n_bytes)
+        return self._made(self._calls(function), np.diff(self.starts), growth, layout)
+
+    def _selection(self, rising: Indices) -> Rows:
+        groups = by_owner(self.starts, rising)[0]
+        blocks = [self.call(_subset, *group) for group in groups]
+        sizes = [len(own) for _, own in groups]
+        return self._made(blocks, sizes, len(rising) / self.n_rows, self.layout)
+
+    def _made(self, blocks: list[Lazy], sizes: Any, growth: float, layout: Layout) -> DaskRows:
+        """Rows from new blocks, which the cluster keeps if it has the room."""
+        import dask
+
+        if (n_bytes := math.ceil(growth * self.n_bytes)) <= self.room:
+            blocks = list(dask.persist(*blocks))
+        return DaskRows(blocks, sizes, n_bytes, layout)
 
     def parts(self) -> Iterator[tuple[slice, Rows]]:
         raise NotImplementedError("A Dask array's rows stay where they are: use total or gather.")
@@ -276,8 +302,6 @@ class DaskRows(Rows):
 
         Also returns the function that puts an array with a value for each row in the new order.
         """
-        import dask
-
         sizes = np.diff(self.starts)
         size = max(sizes.max(), min(size, _LARGEST_DEALT * self.n_rows // max(1, self.n_bytes)))
         n_groups = min(-(-len(sizes) // _BLOCKS_DEALT_TOGETHER), -(-self.n_rows // size))
@@ -286,11 +310,10 @@ class DaskRows(Rows):
             n = max(1, round(sizes[group].sum() / size))
             hands += [(group.tolist(), slice(first, None, n)) for first in range(n)]
         blocks = [
-            task(_stack_samples, self.sample_shape, *(self.call(_copy, i, share) for i in group))
-            for group, share in hands
+            task(_stack, *(self.call(_subset, i, share) for i in group)) for group, share in hands
         ]
         counts = [sum(len(range(sizes[i])[share]) for i in group) for group, share in hands]
-        rows = DaskRows(list(dask.persist(*blocks)), counts, self.n_bytes, self.layout)
+        rows = self._made(blocks, counts, 1, self.layout)
 
         def reordered(per_row: Array | None) -> Array | None:
             if per_row is None:
@@ -306,12 +329,12 @@ def _map_block(nested: Any, starts: Array, function: Callable[[Rows], T], layout
     return _run(function, replace(layout, first_row=first_row), _joined(nested))
 
 
-def _pick(number: int, results: tuple[Array, ...]) -> Array:
-    return results[number]
+def _pick(number: int, results: Any) -> Array:
+    return results[number] if isinstance(results, tuple) else results
 
 
-def lazily(function: Callable[[Rows], tuple[Array, ...]], X: Samples) -> tuple[Lazy, ...]:
-    """A function's results for each row, as Dask arrays. No block is computed here."""
+def lazily(function: Callable[[Rows], Any], X: Samples) -> Any:
+    """What `Rows.gather` would give, as Dask arrays. No block is computed here."""
     import dask.array as da
 
     X = _checked_array(X, "X")
@@ -319,7 +342,7 @@ def lazily(function: Callable[[Rows], tuple[Array, ...]], X: Samples) -> tuple[L
     blanks = function(Rows(np.empty((0, *X.shape[1:]), X.dtype)))  # checks X, and gives the shapes
     starts = da.from_array(np.cumsum([0.0, *X.chunks[0][:-1]]), chunks=1)
     results = _for_each_block(_map_block, X, starts, (0,), shared(function), None, layout, None)
-    return tuple(
+    arrays = tuple(
         da.blockwise(
             partial(_pick, number),
             tuple(range(blank.ndim)),
@@ -329,5 +352,6 @@ def lazily(function: Callable[[Rows], tuple[Array, ...]], X: Samples) -> tuple[L
             new_axes=dict(enumerate(blank.shape[1:], 1)),
             meta=blank,
         )
-        for number, blank in enumerate(blanks)
+        for number, blank in enumerate(blanks if isinstance(blanks, tuple) else [blanks])
     )
+    return arrays if isinstance(blanks, tuple) else arrays[0]

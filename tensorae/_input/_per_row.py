@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator
 
 from ._dask import is_dask, lazily
 from ._files import is_mapped, is_stored
-from ._rows import Array, Rows, Samples, filled
+from ._rows import Rows, Samples
 from ._samples import as_rows, check_column_names
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -36,17 +36,22 @@ def portable(model: Model) -> Model:
 
 @dataclass(frozen=True)
 class _Call:
-    """A method with all of its arguments but the rows. It always gives a tuple of arrays."""
+    """A method with all of its arguments but the rows."""
 
     model: BaseEstimator
     name: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
-    def __call__(self, rows: Rows) -> tuple[Array, ...]:
+    def __call__(self, rows: Rows) -> Any:
         method = unwrap(getattr(type(self.model), self.name))
-        results = method(self.model, rows, *self.args, **self.kwargs)
-        return results if isinstance(results, tuple) else (results,)
+        return method(self.model, rows, *self.args, **self.kwargs)
+
+
+def _is_elsewhere(X: Samples) -> bool:
+    if isinstance(X, np.ndarray):
+        return is_mapped(X)
+    return X.is_streamed if isinstance(X, Rows) else is_dask(X) or is_stored(X)
 
 
 def per_row(method: Method) -> Method:
@@ -58,14 +63,13 @@ def per_row(method: Method) -> Method:
 
     @wraps(method)
     def extended(self: BaseEstimator, X: Samples, *args: Any, **kwargs: Any) -> Any:
-        is_array = isinstance(X, np.ndarray)
-        if not (is_mapped(X) if is_array else is_dask(X) or is_stored(X)):
+        if not _is_elsewhere(X):
             return method(self, X, *args, **kwargs)
         check_column_names(self, X)
         if is_dask(X):
-            results = lazily(_Call(portable(self), method.__name__, args, kwargs), X)
-        else:
-            results = filled(as_rows(X), _Call(self, method.__name__, args, kwargs))
-        return results if len(results) > 1 else results[0]
+            return lazily(_Call(portable(self), method.__name__, args, kwargs), X)
+        rows = as_rows(X)
+        model = portable(self) if rows.is_in_blocks else self
+        return rows.gather(_Call(model, method.__name__, args, kwargs))
 
     return cast(Method, extended)

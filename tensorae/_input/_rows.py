@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
+
+from .._runtime import require_memory
 
 Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
@@ -54,12 +57,44 @@ class Rows:
         """``function(rows, *per_row)``. A Dask array merges the results of its blocks."""
         return function(self, *per_row)
 
-    def gather(self, function: Callable[[Rows], Array]) -> Array:
-        """The results for each row, from a function that takes rows in memory."""
+    def gather(self, function: Callable[..., Any], *per_row: Array | None) -> Any:
+        """``function(rows, *per_row)`` on each part: an array with a row for each, or several."""
         if not self.is_streamed:
-            return function(self)
-        (results,) = filled(self, lambda part: (function(part),))
-        return results
+            return function(self, *per_row)
+        wholes: list[Array] = []
+        for span, part in self.parts():
+            results = function(part, *(None if a is None else a[span] for a in per_row))
+            arrays = results if isinstance(results, tuple) else (results,)
+            wholes = wholes or [np.empty((self.n_rows, *a.shape[1:]), a.dtype) for a in arrays]
+            for whole, array in zip(wholes, arrays, strict=True):
+                whole[span] = array
+        return tuple(wholes) if isinstance(results, tuple) else wholes[0]
+
+    def mapped(self, function: Callable[[Rows], Block]) -> Rows:
+        """The rows that a function makes of these, one for one. Streamed ones stay streamed."""
+        return DerivedRows(self, None, function) if self.is_streamed else Rows(function(self))
+
+    def selected(self, rising: Indices) -> Rows:
+        """Those rows, which may repeat. Streamed ones stay streamed."""
+        if len(rising) == self.n_rows and np.diff(rising).all():
+            return self
+        return self._selection(rising) if self.is_streamed else self.subset(rising)
+
+    def _selection(self, rising: Indices) -> Rows:
+        return DerivedRows(self, rising, attrgetter("data"))
+
+    def in_memory(self) -> Rows:
+        if not self.is_streamed:
+            return self
+        n_bytes = 0 if self.is_sparse else 2 * self.n_rows * self.n_columns * self.dtype.itemsize
+        require_memory(n_bytes, f"A copy of {self.n_rows} rows", "Pass fewer.")
+        return self.subset(np.arange(self.n_rows))
+
+    def blank(self) -> Rows:
+        """No rows, of this kind. A function shows on them what it makes of any."""
+        if self.is_sparse:
+            return Rows(sp.csr_array((0, self.n_columns), dtype=self.dtype))
+        return Rows(np.empty((0, *self.sample_shape), self.dtype))
 
     def parts(self) -> Iterator[tuple[slice, Rows]]:
         """All rows in order, in sets that are in memory."""
@@ -98,10 +133,10 @@ class Rows:
         part = np.require(part, kernel_dtype(self.dtype), ["C_CONTIGUOUS", "ALIGNED"])
         return part.reshape(len(part), self.n_columns)
 
-    def subset(self, chosen: Indices) -> Rows:
+    def subset(self, chosen: Indices | slice) -> Rows:
         """A copy of those rows, in memory."""
         block = self.copy_of(chosen)
-        return Rows(block if self.is_sparse else block.reshape(-1, *self.sample_shape))
+        return Rows(block if self.is_sparse else block.reshape(len(block), *self.sample_shape))
 
     def shuffling(self) -> tuple[int, int]:
         """The rows in a run that is best read as one, and the runs to shuffle together at a time.
@@ -117,6 +152,43 @@ class Rows:
         if self.has_random_access:
             return self, numbers
         return self.subset(numbers), np.arange(len(numbers))
+
+
+class DerivedRows(Rows):
+    """Some or all of a stream's rows, each through a function, made again on every pass."""
+
+    is_streamed, has_random_access, in_place = True, False, None
+
+    def __init__(
+        self, source: Rows, numbers: Indices | None, function: Callable[[Rows], Block]
+    ) -> None:
+        self.source, self.numbers, self.function = source, numbers, function
+        blank = Rows(function(source.blank()))
+        self.sample_shape, self.n_columns = blank.sample_shape, blank.n_columns
+        self.dtype, self.is_sparse = blank.dtype, blank.is_sparse
+        self.n_rows = source.n_rows if numbers is None else len(numbers)
+
+    def parts(self) -> Iterator[tuple[slice, Rows]]:
+        for span, part in self.source.parts():
+            if self.numbers is not None:
+                first, last = np.searchsorted(self.numbers, [span.start, span.stop]).tolist()
+                part, span = (
+                    part.selected(self.numbers[first:last] - span.start),
+                    slice(first, last),
+                )
+            if part.n_rows:
+                made = Rows(self.function(part))
+                made.first_row = span.start
+                yield span, made
+
+    def copy_of(self, chosen: Indices | slice) -> Block:
+        if isinstance(chosen, slice):
+            chosen = np.arange(*chosen.indices(self.n_rows))
+        part = self.source.subset(chosen if self.numbers is None else self.numbers[chosen])
+        return Rows(self.function(part)).copy_of(slice(None))
+
+    def shuffling(self) -> tuple[int, int]:
+        return self.source.shuffling()
 
 
 class JoinedRows(Rows):
@@ -187,17 +259,6 @@ def by_owner(starts: Indices, chosen: Indices | slice) -> tuple[list[tuple[int, 
 
 def stacked(blocks: Sequence[Block]) -> Block:
     return sp.vstack(blocks, "csr") if sp.issparse(blocks[0]) else np.concatenate(blocks)
-
-
-def filled(rows: Rows, function: Callable[[Rows], tuple[Block, ...]]) -> tuple[Block, ...]:
-    """A function's results for every part, each written into one array as it comes."""
-    wholes: list[Any] = []
-    for span, part in rows.parts():
-        results = function(part)
-        wholes = wholes or [np.empty((rows.n_rows, *r.shape[1:]), r.dtype) for r in results]
-        for whole, result in zip(wholes, results, strict=True):
-            whole[span] = result
-    return tuple(wholes)
 
 
 def read_ahead(items: Iterable[T]) -> Iterator[T]:

@@ -15,6 +15,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from .._checkpoints import kept
 from .._columns import column_statistics
 from .._estimator import (
     AUTO,
@@ -28,7 +29,7 @@ from .._estimator import (
     draw_seed,
     require_fitted,
 )
-from .._groups import distinct_rows, group_sums
+from .._groups import distinct_rows, fingerprint, group_sums
 from .._input import (
     Array,
     Indices,
@@ -234,7 +235,11 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
 
     def _link_neighbours(self, n_threads: int) -> sp.csr_array:
         k = self._n_neighbors
-        distances, ids = self._index.search_own(k + 1, n_threads)
+        index = self._index
+        distances, ids = kept(
+            lambda: [fingerprint(Rows(index.points), n_threads), index.factor, index.recall, k],
+            lambda: index.search_own(k + 1, n_threads),
+        )
         n = len(ids)
         # A row finds itself first, unless another is so near that its distance rounds to zero.
         is_other = ids != np.arange(n)[:, None]
@@ -291,8 +296,9 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             vectors[:, :n_flat] = _piece_coordinates(sums / counts, masses, n_flat, rng)[pieces]
         if k > n_flat:
             known = np.sqrt(stationary / masses[pieces])
-            self.eigenvalues_[n_flat:], found = leading_eigenpairs(
-                S, pieces, known, k - n_flat, self.tol, rng, n_threads
+            self.eigenvalues_[n_flat:], found = kept(
+                lambda: [S.data, S.indices, S.indptr, k, self.tol, rng.bit_generator.state],
+                lambda: leading_eigenpairs(S, pieces, known, k - n_flat, self.tol, rng, n_threads),
             )
             np.divide(found, np.sqrt(stationary)[:, None], out=vectors[:, n_flat:])
             # That division blows up the solver's error on outliers; their neighbours know better.

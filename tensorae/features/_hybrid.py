@@ -29,6 +29,7 @@ from .._input import (
     Rows,
     Samples,
     Shape,
+    per_row,
     read_samples,
     read_training_samples,
     refuse_non_finite,
@@ -37,7 +38,7 @@ from .._runtime import serial_blas, thread_count
 from ..networks import TensorAutoencoder
 from ._diffusion import DiffusionMap
 from ._lanczos_svd import LanczosSVD
-from ._weighting import TfIdf, sparse_table, usual_weighting
+from ._weighting import TfIdf, are_empty, sparse_table, usual_weighting
 
 BLOCKS = "svd", "diffusion", "autoencoder"
 
@@ -140,6 +141,8 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
     def fit_transform(self, X: Samples, y: object = None) -> Array:
         """Fit, and return X's features."""
         rows, firsts, groups, learned, features = self._fit(X)
+        if rows.is_streamed:
+            return self.transform(X)
         if len(learned) == rows.n_rows:
             return features
         distinct = np.empty((len(firsts), features.shape[1]), np.float32)
@@ -147,7 +150,7 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
         rest = np.setdiff1d(np.arange(len(firsts)), learned, assume_unique=True)
         for start in range(0, len(rest), step := rows.block_rows(_ROWS_PER_STEP)):
             some = rest[start : start + step]
-            distinct[some] = self._features(_subset(rows, firsts[some]))
+            distinct[some] = self._features(rows.selected(firsts[some]))
         return distinct if len(firsts) == rows.n_rows else distinct[groups]
 
     def _fit(self, X: Samples) -> tuple[Rows, Indices, Indices, Indices, Array]:
@@ -158,15 +161,17 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
             self._unit_rows, self._is_chained = self.unit_rows, self.chain and self.svd != "drop"
             firsts, groups = distinct_rows(rows, n_threads)
             counted = np.repeat(firsts, 1 + np.log2(np.bincount(groups)).astype(np.intp))
+            self.svd_ = self.diffusion_ = self.autoencoder_ = None
             self._fit_svd(self._fit_normalization(rows, counted), seed)
 
             learned = np.flatnonzero(~self._is_empty(rows)[firsts])
             if len(learned) > (self.max_samples or np.inf):
                 rng = np.random.default_rng(seed)
                 learned = np.sort(rng.choice(learned, self.max_samples, replace=False))
-            table = self._normalized(_subset(rows, firsts[learned]))
-            scores, is_blank = self._scores(table)
-            source = scores if self._is_chained else table
+            table = rows.selected(firsts[learned]).mapped(self._normalized)
+            table = table if self._is_chained else table.in_memory()
+            scores, is_blank = table.gather(self._scores)
+            source = scores if self._is_chained else table.data
             blocks = [scores, self._fit_diffusion(source, seed), self._fit_network(source, seed)]
             self._fit_balance(blocks, weights)
             return rows, firsts, groups, learned, self._joined(blocks, is_blank)
@@ -183,9 +188,9 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
             )
         return weights
 
-    def _fit_normalization(self, rows: Rows, counted: Indices) -> Samples:
+    def _fit_normalization(self, rows: Rows, counted: Indices) -> Rows:
         """Learn it from those rows, and return them normalised."""
-        subset = _subset(rows, counted)
+        subset = rows.selected(counted)
         try:
             statistics = column_statistics(subset, None, thread_count(self.n_threads))
         except ValueError:
@@ -193,26 +198,28 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
             raise
         kind = self.normalization
         self.normalization_ = usual_weighting(subset, statistics) if kind == "auto" else kind
+        self._tfidf: Any = None
+        self._factors: Any = None
         if self.normalization_ == "tfidf":
-            table = sparse_table(subset)
-            if not table.nnz:
+            if not statistics.density.any():
                 raise ValueError("X has only empty rows, so there is nothing to learn from.")
-            subset = Rows(table[np.diff(table.indptr) > 0])
-            self._tfidf = TfIdf.learn(subset.data)
+            subset = subset.mapped(sparse_table)
+            subset = subset.selected(np.flatnonzero(~are_empty(subset)))
+            self._tfidf = TfIdf.learn(subset)
         elif self.normalization_ == "std":
             self._factors = np.where(statistics.varies, statistics.variance, np.inf) ** -0.5
-        return self._normalized(subset)
+        return subset if self.normalization_ is None else subset.mapped(self._normalized)
 
     def _part(self, given: Any, default: BaseEstimator, seed: int) -> Any:
         if given == "drop":
             return None
         return new_part(default if given is None else given, seed, self.n_threads, self.verbose)
 
-    def _fit_svd(self, table: Samples, seed: int) -> None:
+    def _fit_svd(self, table: Rows, seed: int) -> None:
         default = LanczosSVD(center=self.normalization_ != "tfidf", tol=1e-5)
         self.svd_ = self._part(self.svd, default, seed)
         if self.svd_ is not None:
-            self.svd_.fit(table)
+            self.svd_.fit(table if isinstance(self.svd_, LanczosSVD) else table.in_memory().data)
 
     def _fit_diffusion(self, source: Samples, seed: int) -> Array | None:
         n_distinct = len(distinct_rows(Rows(source), thread_count(self.n_threads))[0])
@@ -254,27 +261,26 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
 
     # ---- Using the model ----
 
+    @per_row
     def transform(self, X: Samples) -> Array:
         """The joined blocks, in float32."""
         require_fitted(self)
         rows = read_samples(self, X)
         if rows.is_sparse or self.normalization_:  # else the parts check as they read
             refuse_non_finite(rows)
-        if rows.n_rows <= rows.block_rows(_ROWS_PER_STEP):
-            return self._features(rows)
         out = np.empty((rows.n_rows, len(self._means)), np.float32)
-        for span, block in rows.blocks(_ROWS_PER_STEP):
-            try:
+        try:
+            for span, block in rows.blocks(_ROWS_PER_STEP):
                 out[span] = self._features(_shaped(block, rows))
-            except ValueError:
-                refuse_non_finite(rows)  # to name the sample as the user numbers it
-                raise
+        except ValueError:
+            refuse_non_finite(rows)  # to name the sample as the user numbers it
+            raise
         return out
 
     def _features(self, rows: Rows) -> Array:
-        table = self._normalized(rows)
+        table = rows if self.normalization_ is None else rows.mapped(self._normalized)
         scores, is_blank = self._scores(table)
-        source, blocks = scores if self._is_chained else table, [scores, None, None]
+        source, blocks = scores if self._is_chained else table.data, [scores, None, None]
         if self.diffusion_ is not None:
             blocks[1] = self._diffusion_block(self.diffusion_.transform(source))
         if self.autoencoder_ is not None:
@@ -284,23 +290,23 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
     def _is_empty(self, rows: Rows) -> Array:
         if self.normalization_ != "tfidf":
             return np.zeros(rows.n_rows, bool)
-        return np.diff(sparse_table(rows).indptr) == 0
+        return are_empty(rows)
 
     def _normalized(self, rows: Rows) -> Samples:
         if self.normalization_ == "tfidf":
-            return self._tfidf.apply(sparse_table(rows))
+            return self._tfidf.apply(rows)
         if self.normalization_ is None:
             return rows.data
         if rows.is_sparse:
             return rows.data @ sp.diags_array(self._factors)
         return rows.data * self._factors.reshape(self.sample_shape_)
 
-    def _scores(self, table: Samples) -> tuple[Array | None, Array]:
+    def _scores(self, table: Rows) -> tuple[Array | None, Array]:
         """The SVD's block, and which rows of counts it, or the table, knows nothing of."""
-        is_blank = self._is_empty(Rows(table))
+        is_blank = self._is_empty(table)
         if self.svd_ is None:
             return None, is_blank
-        scores = np.asarray(self.svd_.transform(table))
+        scores = np.asarray(self.svd_.transform(table.data))
         if self.normalization_ == "tfidf" and self._unit_rows:
             lengths = _lengths(scores)
             is_blank |= lengths[:, 0] < _NOTHING_LEFT
@@ -346,10 +352,3 @@ def _lengths(block: Array) -> Array:
 
 def _shaped(block: Samples, rows: Rows) -> Rows:
     return Rows(block if rows.is_sparse else block.reshape(-1, *rows.sample_shape))
-
-
-def _subset(rows: Rows, chosen: Indices) -> Rows:
-    """The chosen rows, which must be rising; not a copy if they are all of them."""
-    if len(chosen) == rows.n_rows and np.diff(chosen).all():
-        return rows
-    return rows.subset(chosen)

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions
 
+from .._checkpoints import kept
 from .._columns import ColumnStatistics, column_statistics, unit_factor
 from .._estimator import (
     AUTO,
@@ -24,6 +25,7 @@ from .._estimator import (
     draw_seed,
     require_fitted,
 )
+from .._groups import fingerprint
 from .._input import (
     Array,
     Rows,
@@ -36,6 +38,7 @@ from .._input import (
     result_type,
 )
 from .._runtime import serial_blas, thread_count
+from ._krylov import Triplets
 from ._operators import normalising_factor
 from ._projection import Projection
 from ._streamed import scaled_matrix
@@ -126,12 +129,15 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             self._unit = normalising_factor(statistics, self.mean_, 1 / self.scale_)
 
             matrix = scaled_matrix(rows, statistics, self.mean_, self._factor, m < n, n_threads)
-            rng, dtype = (
-                np.random.default_rng(draw_seed(self.random_state)),
-                result_type(rows.dtype),
-            )
+            seed, dtype = draw_seed(self.random_state), result_type(rows.dtype)
+            rng = np.random.default_rng(seed)
             solver = Solver(matrix, k, self.tol, self.max_restarts, rng, dtype, needs_left=m < n)
-            found = solver.solve()
+            problem = [self.mean_, self._factor, k, self.tol, seed, dtype.__name__]
+            found = Triplets(
+                **kept(
+                    lambda: [problem, fingerprint(rows, n_threads)], lambda: vars(solver.solve())
+                )
+            )
             V = solver.left_vectors(found) if m < n else solver.right_vectors(found)
             V = V * signs_of(V)
             self.components_ = np.ascontiguousarray(V.T, dtype)

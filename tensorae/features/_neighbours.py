@@ -141,6 +141,21 @@ class CelledPoints(Points):
         if self.n_points >= 8 * cell_size:
             self._sort_into_cells(points, self.n_points // cell_size, 2 * k, rng, n_threads)
 
+    @classmethod
+    def from_cells(
+        cls, points: Array, centres: Array, counts: Indices, order: Indices, reach: float
+    ) -> CelledPoints:
+        """From points that are sorted already, into cells of those sizes."""
+        self = cls.__new__(cls)
+        Points.__init__(self, points)
+        self.order, self.reach, self.recall = order, reach, 1.0
+        self._set_cells(centres, counts)
+        return self
+
+    def _set_cells(self, centres: Array, counts: Indices) -> None:
+        self.signposts, self.centres = Points(centres), exact_rows(centres, self.factor)
+        self.starts = np.append(0, np.cumsum(counts))
+
     def search_own(self, k: int, n_threads: int) -> tuple[Array, Indices]:
         """search for every point, in sorted order."""
         rows = Rows(self.points[:, : self.n_columns])  # scaled already, and their cells are known
@@ -165,15 +180,15 @@ class CelledPoints(Points):
         cells = Points(centres).search(Rows(points), 1, n_threads)[1][:, 0]
         # A query needs k points in its own cell to start from.
         is_kept = np.bincount(cells, minlength=len(centres)) >= fewest
-        self.signposts = Points(centres[is_kept])
         moved = np.flatnonzero(~is_kept[cells])
         cells = (np.cumsum(is_kept) - 1)[cells]
         if len(moved):
-            cells[moved] = self.signposts.search(Rows(points[moved]), 1, n_threads)[1][:, 0]
+            cells[moved] = Points(centres[is_kept]).search(Rows(points[moved]), 1, n_threads)[1][
+                :, 0
+            ]
         self.order = np.argsort(cells.astype(np.min_scalar_type(n_cells)), kind="stable")
         self.points = self.points[self.order]
-        self.centres = exact_rows(centres[is_kept], self.factor)
-        self.starts = np.append(0, np.cumsum(np.bincount(cells)))
+        self._set_cells(centres[is_kept], np.bincount(cells))
 
     def shorten_reach(self, k: int, rng: np.random.Generator, n_threads: int) -> None:
         """Give up exactness: search only as far as a sample needs for TARGET_RECALL."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 from scipy.linalg.lapack import dtpqrt
@@ -34,9 +35,10 @@ class _Scaled:
         return ((span, self._matrix(part, self.statistics)) for span, part in rows.parts())
 
     def gram(self, dtype: _core.FloatType, n_rows: int, rows: Rows) -> Array:
-        # The exact route for dense 8-bit data needs the mean of the very rows that it multiplies.
-        has_them = rows.n_rows == n_rows or rows.is_sparse
-        statistics = self.statistics if has_them else column_statistics(rows, None, 1)
+        if rows.is_sparse:
+            return reduce(add, (matrix.gram(dtype) for _, matrix in self._parts(rows)))
+        # The exact route for 8-bit data needs the mean of the very rows that it multiplies.
+        statistics = self.statistics if rows.n_rows == n_rows else column_statistics(rows, None, 1)
         return self._matrix(rows, statistics).gram(dtype)
 
     def normal(self, x: Array, rows: Rows) -> Array:

@@ -43,6 +43,8 @@ def _holds_counts(rows: Rows, statistics: ColumnStatistics) -> bool:
 
 def sparse_table(rows: Rows) -> sp.csr_array:
     """The rows as a CSR array without stored zeros. It may share memory with them."""
+    if not rows.n_rows:
+        return sp.csr_array((0, rows.n_columns))
     if not rows.is_sparse:
         blocks = rows.blocks(2**22 // rows.n_columns)
         return sp.vstack([sp.csr_array(block, dtype=np.float64) for _, block in blocks], "csr")
@@ -53,9 +55,31 @@ def sparse_table(rows: Rows) -> sp.csr_array:
     return table
 
 
-def refuse_negative(table: sp.csr_array, whom: str) -> None:
+def are_empty(rows: Rows) -> Array:
+    return rows.gather(_are_empty)
+
+
+def _are_empty(rows: Rows) -> Array:
+    return np.diff(sparse_table(rows).indptr) == 0
+
+
+def count_holders(rows: Rows) -> Array:
+    """For each column, the rows in which it is not zero."""
+    return rows.total(_count_holders)
+
+
+def _count_holders(rows: Rows) -> Array:
+    counts = np.zeros(rows.n_columns, np.intp)
+    for _, part in rows.parts():
+        counts += np.bincount(sparse_table(part).indices, minlength=rows.n_columns)
+    return counts
+
+
+def refuse_negative(table: sp.csr_array, whom: str, first_row: int | None) -> None:
     if table.data.min(initial=0) < 0:
-        row = np.searchsorted(table.indptr, table.data.argmin(), side="right") - 1
+        row = (
+            np.searchsorted(table.indptr, table.data.argmin(), side="right") - 1 + (first_row or 0)
+        )
         raise ValueError(
             f"Negative values in data passed to {whom}, in row {row}: it takes counts."
         )
@@ -68,13 +92,12 @@ class TfIdf:
     idf: Array
 
     @classmethod
-    def learn(cls, table: sp.csr_array) -> TfIdf:
-        n_rows, n_columns = table.shape
-        holders = np.bincount(table.indices, minlength=n_columns)
-        return cls(1 + np.log((1 + n_rows) / (1 + holders)))
+    def learn(cls, rows: Rows) -> TfIdf:
+        return cls(1 + np.log((1 + rows.n_rows) / (1 + count_holders(rows))))
 
-    def apply(self, table: sp.csr_array) -> sp.csr_array:
-        refuse_negative(table, "tf-idf")
+    def apply(self, rows: Rows) -> sp.csr_array:
+        table = sparse_table(rows)
+        refuse_negative(table, "tf-idf", rows.first_row)
         values = np.log(np.maximum(table.data, 1), dtype=np.float64) + np.minimum(table.data, 1)
         values *= self.idf[table.indices]
         owners = np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))

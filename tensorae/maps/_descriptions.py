@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .._columns import column_statistics
 from .._groups import group_sums
-from .._input import Rows, Samples, as_rows, column_names
+from .._input import Samples, as_rows, column_names
 from .._runtime import thread_count
 from ..features._weighting import TfIdf, sparse_table, usual_weighting
 
@@ -78,8 +78,8 @@ def describe_clusters(
     statistics = column_statistics(rows, None, n_threads)
     spreads = np.sqrt(np.where(statistics.varies, statistics.variance, np.inf))
     if usual_weighting(rows, statistics) == "tfidf":
-        table = sparse_table(rows)
-        rows, spreads = Rows(TfIdf.learn(table).apply(table)), np.ones(rows.n_columns)
+        rows = rows.mapped(sparse_table)
+        rows, spreads = rows.mapped(TfIdf.learn(rows).apply), np.ones(rows.n_columns)
 
     distinct, groups = np.unique(labels, return_inverse=True)
     sums, sizes = group_sums(rows, groups, len(distinct), None, n_threads)

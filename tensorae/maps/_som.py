@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +12,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions
 
+from .._archive import Tree
+from .._checkpoints import Journal
 from .._columns import ColumnStatistics, column_statistics
 from .._estimator import (
     POSITIVE,
@@ -24,7 +27,7 @@ from .._estimator import (
     read_only,
     require_fitted,
 )
-from .._groups import count_distinct
+from .._groups import count_distinct, fingerprint
 from .._input import (
     Array,
     Indices,
@@ -283,24 +286,47 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     ) -> Iterator[float]:
         """Run the epochs, yielding each one's quantization error, and then label the rows."""
         passes = (BlockPasses if rows.is_in_blocks else Passes)(self, rows, has_nan, n_epochs + 1)
-        total_weight = rows.n_rows if weights is None else weights.sum()
-        for _ in range(n_epochs):
-            sums, masses, distance = passes.tally(weights)
-            if is_partial:
-                sums, masses = self._with_memory(sums, masses, rows.n_rows)
-            else:
-                self._n_rows_remembered = rows.n_rows
-            self._memory = sums, masses
-
-            smoothed = self._lattice.smooth(np.hstack([sums, masses]), self._radius())
-            sums, masses = smoothed[:, : rows.n_columns], smoothed[:, rows.n_columns :]
-            # A node that no sample reaches stays where it is. Clipping only undoes rounding.
-            is_reached = masses > 1e-290
-            means = np.clip(sums / np.where(is_reached, masses, 1), self._lowest, self._highest)
-            self._set_prototypes(np.where(is_reached, means, self._prototypes))
-            self._n_epochs_done += 1
-            yield float(distance / total_weight)
+        epoch = partial(self._epoch, passes, weights, is_partial)
+        if is_partial:
+            yield epoch()
+        else:
+            journal = Journal(lambda: self._inputs(rows, weights), self._state, self._restore)
+            yield from (journal.step(epoch) for _ in range(n_epochs))
+            journal.write()
         self.labels_ = passes.labels()
+
+    def _epoch(
+        self, passes: Passes | BlockPasses, weights: Array | None, is_partial: bool
+    ) -> float:
+        rows, (sums, masses, distance) = passes.rows, passes.tally(weights)
+        if is_partial:
+            sums, masses = self._with_memory(sums, masses, rows.n_rows)
+        else:
+            self._n_rows_remembered = rows.n_rows
+        self._memory = sums, masses
+
+        smoothed = self._lattice.smooth(np.hstack([sums, masses]), self._radius())
+        sums, masses = smoothed[:, : rows.n_columns], smoothed[:, rows.n_columns :]
+        # A node that no sample reaches stays where it is. Clipping only undoes rounding.
+        is_reached = masses > 1e-290
+        means = np.clip(sums / np.where(is_reached, masses, 1), self._lowest, self._highest)
+        self._set_prototypes(np.where(is_reached, means, self._prototypes))
+        self._n_epochs_done += 1
+        return float(distance / (rows.n_rows if weights is None else weights.sum()))
+
+    def _inputs(self, rows: Rows, weights: Array | None) -> Tree:
+        """All that the epochs of a fit depend on."""
+        schedule = self._lattice, self._metric, self.n_epochs, self._radius(), self.final_radius
+        data = fingerprint(rows, thread_count(self.n_threads))
+        return [repr(schedule), self._prototypes, data, weights]
+
+    def _state(self) -> Tree:
+        return [self._prototypes, *self._memory, self._n_epochs_done, self._n_rows_remembered]
+
+    def _restore(self, state: Tree) -> None:
+        prototypes, sums, masses, self._n_epochs_done, self._n_rows_remembered = state
+        self._memory = sums, masses
+        self._set_prototypes(prototypes)
 
     def _with_memory(self, sums: Array, masses: Array, n_rows: int) -> tuple[Array, Array]:
         n_kept = self._n_rows_remembered

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections import deque
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -31,6 +32,9 @@ from .._input import (
     Rows,
     Samples,
     Shape,
+    is_dask,
+    per_row,
+    portable,
     read_samples,
     read_training_samples,
     refuse_non_finite,
@@ -101,6 +105,7 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
         "max_clusters": [Interval(COUNT.type, 2, None, closed="left")],
         "verbose": ["verbose"],
     }
+    _not_portable = ("labels_",)
     sample_shape_: Shape
 
     def __init__(
@@ -138,17 +143,18 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
                 )
             copies = np.bincount(groups).astype(np.float64)
             damped = np.minimum(copies, max(1, len(firsts) / 20))
-            distinct = rows.data if len(firsts) == rows.n_rows else rows.data[firsts]
+            distinct = rows.selected(firsts)
             if self.som is None:
                 refuse_non_finite(rows)  # the map may see only some of them
                 self.som_ = self._default_map(distinct, damped)
             else:
-                self.som_ = self._new_map(self.som).fit(rows.data)
-            errors, winners = (found[:, 0] for found in self.som_._search(distinct))
+                self.som_ = self._new_map(self.som).fit(rows)
+            som = portable(self.som_) if rows.is_streamed else self.som_
+            errors, winners = (found[:, 0] for found in distinct.gather(som._search))
             self.som_._set_labels(winners[groups], None)
             if self.som_.missing == "ignore" and not rows.is_sparse:
-                distinct = self.som_.impute(distinct)
-            self._grow_tree(Rows(distinct), winners, errors, copies, damped)
+                distinct = distinct.mapped(som.impute)
+            self._grow_tree(distinct, winners, errors, copies, damped)
             self._cut(self.n_clusters)
         return self
 
@@ -159,11 +165,11 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
     def _new_map(self, som: SelfOrganizingMap) -> SelfOrganizingMap:
         return new_part(som, draw_seed(self.random_state), self.n_threads, self.verbose)
 
-    def _default_map(self, distinct: Samples, weights: Array) -> SelfOrganizingMap:
+    def _default_map(self, distinct: Rows, weights: Array) -> SelfOrganizingMap:
         n, k = len(weights), self._least_clusters
         if n > (most := max(_MOST_TRAINING_ROWS, 40 * k)):
             some = np.sort(np.random.default_rng(0).choice(n, most, replace=False))
-            distinct, weights = distinct[some], weights[some]
+            distinct, weights = distinct.selected(some), weights[some]
         side = min(int(math.sqrt(5 * math.sqrt(n))) + 2, _LONGEST_SIDE)
         side = min(max(side, math.ceil(math.sqrt(4 * k))), math.ceil(math.sqrt(n)) + 1)
         som = SelfOrganizingMap((side, side), n_epochs=10, final_radius=0.4)
@@ -180,7 +186,9 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
         self.leaf_nodes_, leaves = np.unique(winners, return_inverse=True)
         n = len(self.leaf_nodes_)
         require_memory(56 * n * n, f"A hierarchy of {n} nodes", "Use a smaller map.")
-        rows, prototypes = som._queries(rows), som._searchable()
+        prototypes = som._searchable()
+        if som._metric is not None:
+            rows = rows.mapped(partial(_queries, portable(som)))
         points = prototypes.points[self.leaf_nodes_]
         self._leaf_of_node = Points(points).search(Rows(prototypes.points), 1, n_threads)[1][:, 0]
         self._leaf_of_node[self.leaf_nodes_] = np.arange(n)
@@ -200,6 +208,7 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
         partitions = list(cuts(tree, max(self.max_clusters, self._least_clusters)))[1:]
         self.davies_bouldin_: dict[int, float] = {}
         self.modularity_: dict[int, float] = {}
+        self._split_costs: list[float] = []
         if partitions:
             centroids = subtree_sums(tree, sums) / subtree_sums(tree, hits)
             indices = davies_bouldin(rows, copies, leaves, partitions, centroids, n_threads)
@@ -240,18 +249,24 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
 
     def fit_predict(self, X: Samples, y: object = None) -> Indices:
         """Fit, and return each sample's cluster."""
-        return self.fit(X).labels_.copy()
+        self.fit(X)
+        return self.predict(X) if is_dask(X) else self.labels_.copy()
 
+    @per_row
     def predict(self, X: Samples) -> Indices:
         """The cluster of each sample's nearest node."""
         require_fitted(self)
-        return self.node_labels_[self.som_.predict(read_samples(self, X).data)]
+        return self.node_labels_[self.som_.predict(read_samples(self, X))]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
         tags.input_tags.allow_nan = getattr(self.som, "missing", None) == "ignore"
         return tags
+
+
+def _queries(som: SelfOrganizingMap, rows: Rows) -> Array:
+    return som._queries(rows).data
 
 
 def _squared_distances(points: Array) -> Array:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
 from .._columns import unit_factor
 from .._input import Array, Indices, Rows
+from .._runtime import thread_count
 from ..features._neighbours import Points
 from ..features._projection import Projection
 from ._linkage import merge_costs
@@ -32,27 +35,11 @@ def davies_bouldin(
     clusters, places = np.unique(partitions, return_inverse=True)
     places, origin = places.reshape(len(partitions), -1), centroids[-1]
     factor = unit_factor(float(np.abs(centroids - origin).max()))
-    centres, factors = (centroids[clusters] - origin) * factor, np.full(len(origin), factor)
-    projection = Projection(
-        -2 * centres.T,
-        origin,
-        factors,
-        np.float64,
-        for_sparse=rows.is_sparse,
-        bias=np.einsum("ij,ij->i", centres, centres),
-    )
+    centres = (centroids[clusters] - origin) * factor
     is_member = np.zeros((places.shape[1], len(clusters)), bool)
     is_member[np.arange(places.shape[1]), places] = True
-    ancestors, centre = sp.csr_array(is_member), Points(origin[None])
-
-    totals, counts = np.zeros(len(clusters)), np.bincount(leaves, copies) @ is_member
-    for span, block in rows.blocks(2**20 // len(clusters)):
-        part, pairs = Rows(block), ancestors[leaves[span]]
-        samples = np.repeat(np.arange(part.n_rows), np.diff(pairs.indptr))
-        squares = projection.apply(part, n_threads)[samples, pairs.indices]
-        squares += ((centre.search(part, 1, n_threads)[0][:, 0] * factor) ** 2)[samples]
-        distances = np.sqrt(np.maximum(squares, 0)) * copies[span][samples]
-        totals += np.bincount(pairs.indices, distances, len(clusters))
+    distances = partial(_summed_distances, centres, origin, factor, is_member, n_threads)
+    totals, counts = rows.total(distances, copies, leaves), np.bincount(leaves, copies) @ is_member
 
     scatter, gaps = totals / counts, cdist(centres, centres)
     ratios = np.full_like(gaps, np.inf)
@@ -60,6 +47,37 @@ def davies_bouldin(
     np.fill_diagonal(ratios, 0)
     chosen = (np.unique(partition) for partition in places)
     return [float(ratios[np.ix_(some, some)].max(axis=1).mean()) for some in chosen]
+
+
+def _summed_distances(
+    centres: Array,
+    origin: Array,
+    factor: float,
+    is_member: Array,
+    n_threads: int,
+    rows: Rows,
+    copies: Array,
+    leaves: Indices,
+) -> Array:
+    """For each cluster, from its centre to its samples."""
+    projection = Projection(
+        -2 * centres.T,
+        origin,
+        np.full(len(origin), factor),
+        np.float64,
+        for_sparse=rows.is_sparse,
+        bias=np.einsum("ij,ij->i", centres, centres),
+    )
+    ancestors, centre = sp.csr_array(is_member), Points(origin[None])
+    totals, n_threads = np.zeros(len(centres)), thread_count(n_threads)
+    for span, block in rows.blocks(2**20 // len(centres)):
+        part, pairs = Rows(block), ancestors[leaves[span]]
+        samples = np.repeat(np.arange(part.n_rows), np.diff(pairs.indptr))
+        squares = projection.apply(part, n_threads)[samples, pairs.indices]
+        squares += ((centre.search(part, 1, n_threads)[0][:, 0] * factor) ** 2)[samples]
+        distances = np.sqrt(np.maximum(squares, 0)) * copies[span][samples]
+        totals += np.bincount(pairs.indices, distances, len(centres))
+    return totals
 
 
 def judge_splits(

@@ -49,12 +49,9 @@ class _Round:
         settings = {**self.settings, "n_threads": 1, "seed": self.key ^ salt}
         trainer = Trainer(stack, objective, examples, **settings)
         share = examples.weight_of(chosen) / self.weight
-        if self.rates is not None:
-            n_steps = trainer.count_batches(chosen)
-            rates = self.rates[np.arange(n_steps) * len(self.rates) // n_steps]
-            loss = trainer._run(chosen, "adam", trainer.seed, rates)
-        else:
-            loss = trainer._run(chosen, self.action, trainer.seed)
+        n_steps, rates = trainer.count_batches(chosen), self.rates
+        rates = None if rates is None else rates[np.arange(n_steps) * len(rates) // n_steps]
+        loss = trainer._pass(chosen, self.action, trainer.seed, rates)
         arrays = tuple(share * parameters.array for parameters in trainer.parameters)
         return share, share * loss, stack.precision != self.stack.precision, arrays
 

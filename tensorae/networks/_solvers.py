@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -103,6 +103,7 @@ class Solver:
     ) -> History:
         """Run one stage from a fresh solver state to its end, and free that state."""
         trainer, history = self.trainer(stack, objective, examples, seed), History(name)
+        journal = trainer.start_journal(repr(replace(self, n_threads=1, verbose=False)))
         rows = trainer.examples.counted()
         if self.name == "gd":
             n_epochs = GD_AUTO_EPOCHS if isinstance(self.n_epochs, str) else self.n_epochs
@@ -118,8 +119,13 @@ class Solver:
             history.losses.append(self._checked(loss))
         if history.losses and self.name == "gd":  # no epoch has seen its last update yet
             self._checked(trainer.evaluate(rows))
-        parameters = trainer.parameters
-        del trainer, epochs  # they hold the arrays that are about to be replaced, one by one
+        journal.write()
+        parameters, trainer.journal = trainer.parameters, None
+        del (
+            trainer,
+            epochs,
+            journal,
+        )  # they hold the arrays that are about to be replaced, one by one
         for item in parameters:
             item.set_planes(1)
         stack.forget_packed_weights()
@@ -189,19 +195,16 @@ class Solver:
         widest = max(layer.n_inputs for layer in trainer.objective.layers)
         rate = 0.1 / (widest * max(1, scaling.mean_square)) if adapts else float(self.learning_rate)
         accepted = np.inf
-        before: list[Array] = []
         for epoch in range(n_epochs):
             loss = trainer.find_gradient(rows)
-            if adapts and before and not loss <= 1.02 * accepted:  # noise may raise it a little
+            if adapts and epoch and not loss <= 1.02 * accepted:  # noise may raise it a little
                 rate /= 2
-                for parameters, array in zip(trainer.parameters, before, strict=True):
-                    parameters.array[...] = array
+                trainer.take_back()
             else:
                 rate *= 1.1 if adapts and loss < accepted else 1
                 accepted = loss
                 if adapts and n_epochs > 1:
-                    before.clear()
-                    before.extend(parameters.array.copy() for parameters in trainer.parameters)
+                    trainer.remember()
             yield accepted
             if accepted <= self.threshold or (adapts and 0 < epoch == n_epochs - 1):
                 return  # a last adapted step would go unchecked

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import _core
+from .._archive import Tree
+from .._checkpoints import Journal
+from .._groups import fingerprint
 from .._input import Array, Block, Indices
 from ..algebra import TensorMetric
 from ._examples import Chosen, Examples, Stream
@@ -76,23 +79,60 @@ class Trainer:
             parameters.set_planes(n_planes)
         self._kernel = self._new_kernel()
         self._table: tuple[Block, interface.Table] | None = None
+        self._remembered: list[Array] = []
+        self.journal: Journal | None = None
 
     def count_batches(self, chosen: Chosen) -> int:
         return -(-len(chosen) // self.batch_size)
 
     def adam_epoch(self, chosen: Chosen, rates: Array) -> float:
         """One step for each batch of the shuffled rows; returns the mean loss on the way."""
-        return self._run(chosen, "adam", self.seed, rates) + self._decay_term()
+        return self._run(chosen, "adam", self.seed, rates)
 
     def find_gradient(self, chosen: Chosen) -> float:
         """Leave the gradient over those rows in plane 1, and return the loss."""
         for parameters in self.parameters:
             parameters.plane(1)[...] = 0
-        return self._run(chosen, "gradient", self.seed) + self._decay_term()
+        return self._run(chosen, "gradient", self.seed)
 
     def evaluate(self, chosen: Chosen) -> float:
         """The loss on those rows without the weight decay, under the same noise at each call."""
         return self._run(chosen, "evaluate", self.seed + 1)
+
+    def remember(self) -> None:
+        self._remembered = []  # so that two copies never exist at once
+        self._remembered = [parameters.array.copy() for parameters in self.parameters]
+
+    def take_back(self) -> None:
+        """Return to the parameters, and the gradient, that were last remembered."""
+        for parameters, array in zip(self.parameters, self._remembered, strict=True):
+            parameters.array[...] = array
+
+    def start_journal(self, schedule: Tree) -> Journal:
+        """Make the passes from here on resumable. The schedule is all that decides on them."""
+        self.journal = Journal(lambda: [schedule, self._inputs()], self._state, self._restore)
+        return self.journal
+
+    def _inputs(self) -> Tree:
+        objective, examples = self.objective, self.examples
+        layers = objective.frozen + objective.layers
+        return [
+            [repr(replace(objective, layers=[], frozen=[])), self.stack.precision, self.seed],
+            [layer.activation for layer in layers],
+            [parameters.values for parameters in parameters_of(layers)],
+            self.stack.scaling.offset_and_factor,
+            [fingerprint(examples.rows, self.n_threads), examples.weights, examples.labels],
+        ]
+
+    def _state(self) -> Tree:
+        arrays = [parameters.array for parameters in self.parameters]
+        return {"arrays": arrays, "remembered": self._remembered, "precision": self.stack.precision}
+
+    def _restore(self, state: Tree) -> None:
+        for parameters, array in zip(self.parameters, state["arrays"], strict=True):
+            parameters.array[...] = array
+        self._remembered, self.stack.precision = state["remembered"], state["precision"]
+        self._kernel = self._new_kernel()
 
     def _decay_term(self) -> float:
         if not self.objective.weight_decay:
@@ -128,7 +168,13 @@ class Trainer:
 
     def _run(self, chosen: Chosen, action: str, key: int, rates: Array | None = None) -> float:
         """The weighted mean loss over the rows; NaN if it was not finite."""
-        return self._pass(chosen, action, key, rates)
+
+        def run() -> tuple[float, int]:
+            loss = self._pass(chosen, action, key, rates)
+            return loss + (0 if action == "evaluate" else self._decay_term()), self.n_steps
+
+        loss, self.n_steps = self.journal.step(run) if self.journal else run()
+        return loss
 
     def _pass(self, chosen: Chosen, action: str, key: int, rates: Array | None) -> float:
         first_step, loss, n_done = self.n_steps, 0.0, 0

@@ -33,6 +33,7 @@ from .._input import (
     Samples,
     Shape,
     column_names,
+    per_row,
     read_samples,
     read_training_samples,
     refuse_non_finite,
@@ -40,7 +41,7 @@ from .._input import (
 from .._matrices import sparse_kernel
 from .._runtime import require_memory, thread_count
 from ..features import HybridFeatures
-from ..features._weighting import refuse_negative, sparse_table
+from ..features._weighting import are_empty, count_holders, refuse_negative, sparse_table
 from ..maps import TwoLevelClustering
 from ..networks import TensorAutoencoder
 from ._evaluation import hide_tags, ranking_quality
@@ -63,6 +64,7 @@ _POPULARITY_POWER = 0.3
 _NEVER_SEEN = -1000.0  # a log score that comes last, and whose exponential is 0
 _TRAINING_ELEMENTS = 3.3e8  # rows x tags x epochs
 _SCORES_PER_STEP = 2**21
+_MOST_STREAMED_ROWS = 250_000  # distinct ones that the model keeps of a file or a Dask array
 
 
 class TagRecommender(BaseEstimator):
@@ -90,7 +92,7 @@ class TagRecommender(BaseEstimator):
         The share of the training rows with any tag that have each. It ranks for a row with none.
     tag_names_ : list of str, or None
     autoencoder_, features_, clustering_ : the fitted parts that the method uses, else None
-    profiles_ : array of shape (n_clusters, n_tags), for "clusters"
+    profiles_ : array of shape (n_clusters, n_tags), for "clusters"; else None
     sample_shape_ : tuple
     """
 
@@ -107,6 +109,7 @@ class TagRecommender(BaseEstimator):
     autoencoder_: TensorAutoencoder | None
     features_: HybridFeatures | None
     clustering_: TwoLevelClustering | None
+    profiles_: Any
 
     def __init__(
         self,
@@ -136,18 +139,26 @@ class TagRecommender(BaseEstimator):
     ) -> TagRecommender:
         """Learn from an items x tags table. The names default to a DataFrame's columns."""
         with all_or_nothing(self):
-            table = _tags_of(read_training_samples(self, X))
-            self.tag_names_ = column_names(X, tag_names, table.shape[1])
-            table = table[np.diff(table.indptr) > 0]
-            if not table.nnz:
+            table, seed = (
+                read_training_samples(self, X).mapped(_tags_of),
+                draw_seed(self.random_state),
+            )
+            self.tag_names_ = column_names(X, tag_names, table.n_columns)
+            if not len(tagged := np.flatnonzero(~are_empty(table))):
                 raise ValueError("No row of X has a tag, so there is nothing to learn from.")
-            self.popularity_ = table.sum(axis=0, dtype=np.float64) / table.shape[0]
-            firsts, groups = distinct_rows(Rows(table), thread_count(self.n_threads))
-            self._rows, self._weights = table[firsts], np.sqrt(np.bincount(groups))
+            table = table.selected(tagged)
+            self.popularity_ = count_holders(table) / table.n_rows
+            firsts, groups = distinct_rows(table, thread_count(self.n_threads))
+            copies = np.bincount(groups)
+            if table.is_streamed and len(firsts) > _MOST_STREAMED_ROWS:
+                rng = np.random.default_rng(seed)
+                kept = np.sort(rng.choice(len(firsts), _MOST_STREAMED_ROWS, replace=False))
+                firsts, copies = firsts[kept], copies[kept]
+            self._rows, self._weights = table.copy_of(firsts), np.sqrt(copies)
             reason = f"X has {len(firsts)} distinct rows with tags"
             self._n_neighbors = at_most("n_neighbors", self.n_neighbors, 120, len(firsts), reason)
-            self._method, seed = self.method, draw_seed(self.random_state)
-            self.autoencoder_ = self.features_ = self.clustering_ = None
+            self._method = self.method
+            self.autoencoder_ = self.features_ = self.clustering_ = self.profiles_ = None
             if self.method in ("blend", "autoencoder"):
                 self._fit_autoencoder(seed)
             elif self.method == "clusters":
@@ -173,7 +184,7 @@ class TagRecommender(BaseEstimator):
         part = new_part(self.autoencoder or default, seed, self.n_threads, self.verbose)
         self.autoencoder_ = part.fit(self._rows, sample_weight=self._weights)
 
-    def _fit_profiles(self, table: sp.csr_array, seed: int) -> None:
+    def _fit_profiles(self, table: Rows, seed: int) -> None:
         settings = seed, self.n_threads, self.verbose
         self.features_ = new_part(self.features or HybridFeatures(normalization="tfidf"), *settings)
         features = np.asarray(self.features_.fit_transform(table))
@@ -181,7 +192,7 @@ class TagRecommender(BaseEstimator):
         default = TwoLevelClustering(min(50, math.ceil(n_distinct / 10)))
         self.clustering_ = new_part(self.clustering or default, *settings).fit(features)
         labels, k = self.clustering_.labels_, self.clustering_.n_clusters_
-        sums, sizes = group_sums(Rows(table), labels, k, None, thread_count(self.n_threads))
+        sums, sizes = group_sums(table, labels, k, None, thread_count(self.n_threads))
         self.profiles_ = (sums / sizes).astype(np.float32)
 
     def _ranker(self) -> interface.Ranker:
@@ -205,6 +216,7 @@ class TagRecommender(BaseEstimator):
 
     # ---- Using the model ----
 
+    @per_row
     def recommend(self, X: Samples, n: int = 10) -> tuple[Indices, Array]:
         """The n best tags that each row lacks.
 
@@ -256,7 +268,7 @@ class TagRecommender(BaseEstimator):
                 "The tags have no names. Fit on a DataFrame, or pass tag_names to fit."
             )
         if hasattr(X, "shape") and len(X.shape) == 2:
-            ids = self.recommend(X, n)[0]
+            ids = np.asarray(self.recommend(X, n)[0])
         else:
             ids = self._recommend(self._table_of(X, names), n)[0]
         return [[names[j] for j in row if j >= 0] for row in ids.tolist()]
@@ -290,7 +302,8 @@ class TagRecommender(BaseEstimator):
         if not (isinstance(hidden_share, Real) and 0 < hidden_share < 1):
             raise ValueError(f"hidden_share must lie between 0 and 1; got {hidden_share!r}.")
         rng = np.random.default_rng(draw_seed(random_state))
-        shown, hidden = hide_tags(_tags_of(read_samples(self, X)), hidden_share, rng)
+        table = read_samples(self, X).mapped(_tags_of).in_memory().data
+        shown, hidden = hide_tags(table, hidden_share, rng)
         return ranking_quality(self._recommend(shown, k)[0], hidden)
 
     def score(self, X: Samples, y: object = None) -> float:
@@ -310,5 +323,5 @@ def _tags_of(rows: Rows) -> sp.csr_array:
     table = sparse_table(rows)
     if not np.isfinite(table.data).all():
         refuse_non_finite(rows)
-    refuse_negative(table, "TagRecommender")
+    refuse_negative(table, "TagRecommender", rows.first_row)
     return sp.csr_array((np.ones(table.nnz, np.float32), table.indices, table.indptr), table.shape)

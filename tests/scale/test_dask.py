@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 
 import dask
 import dask.array as da
@@ -9,10 +10,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
-from models import features, fit, low_rank, row_methods
+from models import features, fit, low_rank, row_methods, use, with_few_landmarks
 from reference import assert_close
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import adjusted_rand_score
+from sklearn.pipeline import make_pipeline
 from threadpoolctl import threadpool_info
 
 import tensorae as ta
@@ -61,17 +64,17 @@ def never_computed(block):
 def test_results_are_lazy_and_equal_those_in_memory(model, X):
     poisoned = in_blocks(X).map_blocks(never_computed, meta=X[:0])
     with pytest.raises(NotFittedError):
-        model.transform(poisoned)
+        use(model, poisoned)
     for method in row_methods(fit(model, X)):
         want, lazy = method(X), method(poisoned)
         assert (type(lazy), lazy.shape, lazy.dtype) == (da.Array, want.shape, want.dtype)
-        assert_close(method(da.from_array(X, chunks=(70, 5, 4))).compute(), want, 1e-6)
-    with pytest.raises(ValueError, match="shape"):
-        model.transform(poisoned[:, 1:])
+        assert_close(method(da.from_array(X, chunks=(70, 5, 4)[: X.ndim])).compute(), want, 1e-6)
+    with pytest.raises(ValueError, match=r"shape|features"):
+        use(model, poisoned[:, 1:])
 
 
 def test_a_lazy_result_is_that_of_the_model_as_it_was(model, X):
-    want, lazy = fit(model, X).transform(X), model.transform(in_blocks(X))
+    want, lazy = use(fit(model, X), X), use(model, in_blocks(X))
     fit(model, X[::-1, ::-1]) if not hasattr(model, "partial_fit") else model.partial_fit(X)
     assert_close(lazy.compute(), want, 1e-6)
 
@@ -81,7 +84,7 @@ def test_blocks_may_be_empty_or_of_unknown_size(model, X):
     table[80:160, 0] = -1
     lazy, kept = in_blocks(table), table[table[:, 0] >= 0]
     lazy, labels = lazy[lazy[:, 0] >= 0], np.arange(len(kept)) % 3
-    assert_close(model.fit(lazy, labels).transform(lazy).compute(), features(model, kept), 1e-6)
+    assert_close(use(model.fit(lazy, labels), lazy).compute(), features(model, kept), 1e-6)
 
 
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_matrix])
@@ -89,20 +92,33 @@ def test_every_estimator_runs_on_a_cluster(model, storage, cluster, rng):
     table = np.maximum(low_rank(rng, 400, 30) - 1, 0)
     lazy = in_blocks(table).map_blocks(storage)
     assert as_rows(lazy).is_on_cluster
-    Z = model.fit_transform(lazy, np.arange(400) % 3)
+    both = getattr(model, "fit_transform", None) or getattr(model, "fit_predict", None)
+    Z = both(lazy, np.arange(400) % 3) if both else use(fit(model, lazy), lazy)
     assert isinstance(Z, da.Array)
-    assert_close(Z.compute(), model.transform(storage(table)), 1e-6)
-    if isinstance(model, ta.LanczosSVD | ta.SelfOrganizingMap | ta.DiffusionMap):
-        assert_close(Z.compute(), features(model, storage(table)), 1e-9)
+    assert_close(Z.compute(), use(model, storage(table)), 1e-6)
+    if "networks" not in type(model).__module__:
+        tolerance = 1e-3 if isinstance(model, ta.HybridFeatures) else 1e-9
+        assert_close(Z.compute(), features(model, storage(table)), tolerance)
+
+
+def test_the_whole_pipeline_on_sparse_blocks(topics, cluster):
+    X, y = topics
+    lazy = in_blocks(X.toarray(), 150).map_blocks(sp.csr_array)
+    pipeline = make_pipeline(
+        ta.HybridFeatures(random_state=0), ta.TwoLevelClustering(random_state=0)
+    )
+    labels = pipeline.fit_predict(lazy)
+    assert isinstance(labels, da.Array)
+    assert adjusted_rand_score(labels.compute(), y) > 0.9
+    assert ta.describe_clusters(lazy, labels)[0][:3] == ta.describe_clusters(X, labels)[0][:3]
 
 
 def test_a_bad_value_is_named_by_its_place_in_the_array(model, X):
     fit(model, X)
-    X[250, 1, 2] = X[90, 0, 0] = np.inf
-    with pytest.raises(ValueError, match="infinity, first in sample 90"):
-        fit(model, in_blocks(X))
-    with pytest.raises(ValueError, match="infinity, first in sample 250"):
-        model.transform(in_blocks(X))[200:].compute()
+    X[[250, 260], 1] = np.inf
+    for call in partial(fit, model), lambda bad: use(model, bad).compute():
+        with pytest.raises(ValueError, match="infinity, first in sample 250"):
+            call(in_blocks(X))
 
 
 @pytest.mark.parametrize("largest_gram", [6000, 10])
@@ -171,7 +187,9 @@ def test_the_client_never_receives_the_data(model, cluster, monkeypatch):
 
     monkeypatch.setattr(Client, "gather", counted)
     X = da.random.default_rng(0).random((24_000, 16, 16), chunks=(12_000, 16, 16))
-    model.set_params(**{k: 300 for k in model.get_params() if k.endswith("n_landmarks")})
+    X = X.reshape(24_000, -1) if isinstance(model, ta.TagRecommender) else X
+    monkeypatch.setattr("tensorae.recommend._recommender._MOST_STREAMED_ROWS", 300)
+    with_few_landmarks(model)
     fit(model, X)
     assert 0 < sum(received) < X.nbytes / 4
 

@@ -1,12 +1,13 @@
 """Arrays in files give the results of arrays in memory, a part at a time."""
 
 import tracemalloc
+from functools import partial
 
 import h5py
 import numpy as np
 import pytest
 import zarr
-from models import features, fit, low_rank, row_methods
+from models import features, fit, low_rank, row_methods, suited, use, with_few_landmarks
 from reference import assert_close
 from sklearn.base import clone
 
@@ -57,8 +58,8 @@ def test_a_file_gives_the_model_and_the_results_of_an_array(model, X, store, sma
 
 def test_a_bad_value_is_named_by_its_place_in_the_file(model, X, small_parts, tmp_path):
     fit(model, X)
-    X[250, 1, 2] = np.nan
-    for call in model.transform, lambda bad: fit(model, bad):
+    X[250, 1] = np.nan
+    for call in partial(use, model), lambda bad: fit(model, bad):
         with pytest.raises(ValueError, match="NaN, first in sample 250"):
             call(in_hdf5(X, tmp_path))
 
@@ -81,17 +82,22 @@ def test_files_of_the_wrong_kind_are_refused(tmp_path):
             ta.LanczosSVD().fit(file.create_dataset(name, shape, dtype))
 
 
-def test_working_memory_does_not_grow_with_the_rows(model, small_windows, rng, tmp_path):
+def test_working_memory_does_not_grow_with_the_rows(
+    model, small_windows, rng, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tensorae.recommend._recommender._MOST_STREAMED_ROWS", 300)
+
     def peak(n_rows):
         (tmp_path / str(n_rows)).mkdir()
-        stored = in_hdf5(low_rank(rng, n_rows, 256).reshape(-1, 16, 16), tmp_path / str(n_rows))
+        X = suited(model, low_rank(rng, n_rows, 256).reshape(-1, 16, 16))
+        stored = in_hdf5(X, tmp_path / str(n_rows))
         tracemalloc.start()
-        fit(model, stored).transform(stored)
+        use(fit(model, stored), stored)
         most = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return most
 
-    model.set_params(**{k: 300 for k in model.get_params() if k.endswith("n_landmarks")})
+    with_few_landmarks(model)
     # A row has 2,048 bytes. Its results, and a label, take up to 300.
     assert peak(8000) - peak(4200) < 3800 * 400
 
