@@ -28,7 +28,7 @@ LOWEST_FREQUENCY = 25.0  # the bin above the one that a constant offset leaks in
 _WINDOW_SECONDS = 0.04
 # Squared Hann windows at this spacing add up to a constant, so every sample counts alike.
 _LONGEST_HOP = _WINDOW_SECONDS / 3
-_FINEST_SLICING = 4096
+_SLICES_PER_STEP = 128
 _TRIM_SOFTNESS = 5.0  # decibels to each side
 
 
@@ -57,7 +57,7 @@ class Spectrogram:
             raise ValueError(f"its sample rate, {rate:,} Hz, is outside 100 to {MAX_RATE:,} Hz")
         n_slices = self.n_steps
         if self.trim:  # finer first, since it is not yet known what span the steps will cover
-            n_slices = min(max(n_slices, _count_hops(seconds)), _FINEST_SLICING)
+            n_slices = max(n_slices, min(_count_hops(seconds), _SLICES_PER_STEP * n_slices))
         power = self._power(blocks, rate, seconds, n_slices)
         if not np.isfinite(power.sum()):
             raise ValueError("it has samples that are NaN, infinite or far too large")
@@ -108,8 +108,10 @@ def _loud_span(power: Array, trim: float) -> tuple[float, float]:
 def _resampled(slices: Array, start: float, end: float, n_steps: int) -> Array:
     """Sums over equal steps between two places, which may lie inside slices."""
     edges = start + (end - start) / n_steps * np.arange(n_steps + 1)
-    shares_before = np.minimum(np.maximum(edges[:, None] - np.arange(len(slices)), 0), 1)
-    return (shares_before[1:] - shares_before[:-1]) @ slices
+    totals = np.concatenate([np.zeros_like(slices[:1]), slices.cumsum(axis=0)])
+    inside = np.minimum(edges.astype(np.intp), len(slices) - 1)
+    before = totals[inside] + (edges - inside)[:, None] * slices[inside]
+    return before[1:] - before[:-1]
 
 
 def _mono(block: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._estimator import COUNT
 from .._input import Array
-from ._files import File, FilePath
+from ._files import File, FilePath, spread
 from ._frames import Timeline, open_video, pictures
 from ._pictures import PICTURE_CONSTRAINTS, WHITE, Size, SizeLike, choose_size, finish, scaled_size
 from ._spectrogram import BLOCK_SAMPLES, Spectrogram
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from av.container import InputContainer
 
 _LONGEST_DEFAULT_SIDE = 64
+_VIDEOS_IN_FIT = 16  # a frame of each is decoded, since only frames tell their rotation
+_SMOOTH = 0x2 | 0x40000 | 0x2000  # FFmpeg's SWS_BILINEAR, SWS_ACCURATE_RND and SWS_FULL_CHR_H_INT
 
 
 class VideoTensorizer(Tensorizer):
@@ -86,7 +88,8 @@ class VideoTensorizer(Tensorizer):
         self.verbose = verbose
 
     def _fit(self, files: list[File]) -> None:
-        size = choose_size(self.size, self._survey(_shown_size, files), _LONGEST_DEFAULT_SIDE)
+        sizes = list(self._workers().results(_shown_size, spread(files, _VIDEOS_IN_FIT)))
+        size = choose_size(self.size, sizes, _LONGEST_DEFAULT_SIDE)
         n_channels = (1 if self.grey else 3) + int(self.sound)
         self.sample_shape_ = (int(self.n_frames), *size, n_channels)[: 3 if n_channels == 1 else 4]
         self.dtype_ = "uint8"
@@ -150,13 +153,10 @@ class _Converter:
                 self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
 
     def __call__(self, frame: VideoFrame) -> Array:
-        from av.video.reformatter import Interpolation
-
         display = self.display = self.display or _Display.of(frame, self.pixel_aspect)
         size = scaled_size(display.size, self.target, self.resize)
         width, height = size if display.is_sideways else size[::-1]
-        exact = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-        scaled = self.scaler.reformat(frame, width, height, "rgb24", interpolation=exact, threads=1)
+        scaled = self.scaler.reformat(frame, width, height, "rgb24", interpolation=_SMOOTH, threads=1)
         pixels = scaled.to_ndarray()
         pixels = pixels.swapaxes(0, 1) if display.is_sideways else pixels
         down, right = display.directions
