@@ -13,7 +13,7 @@ import numpy as np
 
 from .._input import Array
 from ._containers import refuse_truncated
-from ._pictures import MAX_PIXELS, check_pixels
+from ._pictures import check_pixels
 from ._spectrogram import check_duration
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ _OPEN_OPTIONS = {
     "protocol_whitelist": "file",
     "format_whitelist": "mov,matroska,avi,asf,flv,mpeg,mpegts,mpegvideo,ogg,mxf,dv,nut,ivf,"
     "gif,apng,yuv4mpegpipe,h264,hevc,m4v",
-    "max_pixels": str(MAX_PIXELS),
 }
 _TIMESTAMP_ROUNDING = 0.0015  # seconds; Matroska keeps whole milliseconds
 
@@ -37,7 +36,7 @@ def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
 
     try:
         url = "file:" + os.path.abspath(path)
-        container = av.open(url, options=_OPEN_OPTIONS, metadata_errors="ignore")
+        container = av.open(url, container_options=_OPEN_OPTIONS, metadata_errors="ignore")
     except (av.error.InvalidDataError, av.error.EOFError):
         raise ValueError("it is truncated, damaged or not a video") from None
     except av.error.ArgumentError:

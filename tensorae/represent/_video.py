@@ -156,7 +156,9 @@ class _Converter:
         display = self.display = self.display or _Display.of(frame, self.pixel_aspect)
         size = scaled_size(display.size, self.target, self.resize)
         width, height = size if display.is_sideways else size[::-1]
-        scaled = self.scaler.reformat(frame, width, height, "rgb24", interpolation=_SMOOTH, threads=1)
+        scaled = self.scaler.reformat(
+            frame, width, height, "rgb24", interpolation=_SMOOTH, threads=1
+        )
         pixels = scaled.to_ndarray()
         pixels = pixels.swapaxes(0, 1) if display.is_sideways else pixels
         down, right = display.directions

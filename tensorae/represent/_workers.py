@@ -31,7 +31,7 @@ Job = Callable[[int], Any]  # from a batch's number to its result
 _BATCH_FILES = 128
 _BATCH_FILE_BYTES = 2**20
 _BATCH_TENSOR_BYTES = 2**22
-_BATCHES_PER_WORKER = 8
+_BATCHES_PER_WORKER = 16
 
 # Threads queue for the GIL on small files and on XML. Processes do not, but take about 40 ms to
 # start and end, so they are for jobs of this many bytes, counting the cost of opening each file.

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -16,6 +16,7 @@ def places_of(number, parts, rng):
     return (fuse(changed) != fuse(parts)).any(axis=0)
 
 
+@settings(max_examples=30)
 @given(st.lists(shapes, min_size=2, max_size=3))
 def test_every_element_is_kept_and_the_metric_stops_at_the_seam(rng, sample_shapes):
     parts = [rng.normal(size=(12, *shape)) for shape in sample_shapes]

@@ -123,6 +123,7 @@ def test_frames_that_an_edit_hides_are_left_out(save):
 
 @pytest.mark.parametrize("mirrored", [False, True])
 @pytest.mark.parametrize("turns", range(4))
+@pytest.mark.skipif(not hasattr(av.VideoStream, "set_display_rotation"), reason="needs PyAV 18")
 def test_rotation_is_undone(save, photo, turns, mirrored):
     stored = np.rot90(np.fliplr(photo) if mirrored else photo, -turns)
     path = save(

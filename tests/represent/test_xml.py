@@ -76,7 +76,7 @@ def test_the_definition(save, text):
     expected[..., 2:] /= np.linalg.norm(whole) or 1
     paths = save("<c>red<b/></c>", text)
     assert_allclose(
-        fitted.set_params(n_threads=1).transform(paths * 12)[1::2], [expected] * 12, atol=1e-6
+        fitted.set_params(n_threads=1).transform(paths * 24)[1::2], [expected] * 24, atol=1e-6
     )
 
 
