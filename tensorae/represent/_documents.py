@@ -8,7 +8,7 @@ import threading
 import unicodedata
 from typing import Any, NamedTuple
 
-MAX_BYTES = 2**28
+MAX_BYTES = 2**27
 MAX_DEPTH = 256  # libxml2's own limit
 
 # Chinese and Japanese put no spaces between words, so each of their characters counts as one.
