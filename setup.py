@@ -1,11 +1,12 @@
 """Builds the kernels once per instruction set and precision. The rest is in pyproject.toml.
 
 TENSORAE_BUILD_VARIANTS=portable,avx2 builds only those; TENSORAE_OPENMP=0 builds without OpenMP.
+TENSORAE_BUILD=test optimises only the variants that this CPU runs; TENSORAE_BUILD=sanitize builds
+only the fastest of those, with AddressSanitizer and UBSan.
 """
 
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,6 +29,7 @@ FLAGS = [
     "-fno-strict-aliasing",
     "-Wno-psabi",
 ]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
 VNNI = [*AVX512, "-mavx512vnni"]
@@ -51,22 +53,29 @@ DIRECTIVES = {
 
 
 def kernel_extensions() -> Iterator[Extension]:
-    GENERATED.mkdir(parents=True, exist_ok=True)
+    """Each includes the one translation of the kernels, under a module name of its own."""
     depends = [str(path) for path in (*CORE.glob("*.h"), *CORE.glob("*.pxi"))]
     for name in os.environ.get("TENSORAE_BUILD_VARIANTS", ",".join(list(VARIANTS)[1:])).split(","):
         vector_bytes, flags, precisions = VARIANTS[name]
         for bits in precisions:
-            source = GENERATED / f"{name}_float{bits}.pyx"
-            if not source.exists():
-                source.write_text('include "kernels.pxi"\n')
+            module = f"{name}_float{bits}"
+            text = f'#define PyInit_kernels PyInit_{module}\n#include "kernels.c"\n'
             yield Extension(
-                f"tensorae._core.{source.stem}",
-                [str(source)],
+                f"tensorae._core.{module}",
+                [generated(f"{module}.c", text)],
                 include_dirs=[str(CORE)],
                 depends=depends,
                 define_macros=[("VECTOR_BYTES", str(vector_bytes)), ("REAL_BYTES", str(bits // 8))],
                 extra_compile_args=FLAGS + flags,
             )
+
+
+def generated(name: str, text: str) -> str:
+    path = GENERATED / name
+    if not path.exists():
+        GENERATED.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    return str(path)
 
 
 class BuildKernels(build_ext):
@@ -77,20 +86,35 @@ class BuildKernels(build_ext):
         super().run()
 
     def build_extensions(self) -> None:
-        self.extensions = [e for e in self.extensions if self.targets(e.extra_compile_args)]
+        cpu, *kernels = [e for e in self.extensions if self.targets(e.extra_compile_args)]
         compile_flags, link_flags = self.openmp_flags()
-        translated = cythonize(
-            self.extensions,
-            include_path=[str(CORE)],
-            compiler_directives=DIRECTIVES,
-            build_dir="build/c",
-            nthreads=self.parallel if sys.platform == "linux" else 0,
-        )
-        for extension, result in zip(self.extensions, translated, strict=True):
-            extension.sources = result.sources
+        if (purpose := os.environ.get("TENSORAE_BUILD")) == "test":
+            for extension in kernels:
+                if not self.runs_here(extension.extra_compile_args):
+                    extension.extra_compile_args.append("-O0")
+        elif purpose == "sanitize":
+            runnable = [e for e in kernels if self.runs_here(e.extra_compile_args)]
+            kernels = list(
+                {e.name[-2:]: e for e in runnable}.values()
+            )  # the last of each precision
+            compile_flags = [*compile_flags, *SANITIZERS, "-Og", "-g1", "-fno-wrapv"]
+            link_flags = [*link_flags, *SANITIZERS]
+
+        source = generated("kernels.pyx", 'include "kernels.pxi"\n')
+        settings = {"include_path": [str(CORE)], "compiler_directives": DIRECTIVES}
+        cythonize(Extension("tensorae._core.kernels", [source]), **settings)
+        cpu.sources = cythonize(cpu, build_dir=str(GENERATED), **settings)[0].sources
+        self.extensions = [*kernels, cpu]
+        for extension in self.extensions:
             extension.extra_compile_args += compile_flags
             extension.extra_link_args += link_flags
         super().build_extensions()
+
+    def runs_here(self, flags: list[str]) -> bool:
+        sets = [flag[2:].upper() for flag in flags if flag.startswith(("-mavx", "-mfma"))]
+        command = [*self.compiler.compiler, "-march=native", "-dM", "-E", "-"]
+        macros = subprocess.run(command, input="", capture_output=True, text=True).stdout
+        return all(f"__{name}__" in macros for name in sets)
 
     def targets(self, flags: list[str]) -> bool:
         if not any(flag.startswith("-m") for flag in flags):

@@ -18,6 +18,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "variant" in item.fixturenames:
+            item.add_marker("kernels")
+
+
 @pytest.fixture(params=_core.available_variants())
 def variant(request, monkeypatch):
     """Runs a test once under each kernel variant that this machine can run."""

@@ -76,3 +76,17 @@ def test_the_blas_limit_holds_and_is_lifted_whichever_thread_is_last():
 
 def on(submit, function, *args):
     return submit(function, *args).result() if submit else function(*args)
+
+
+@pytest.mark.kernels
+@pytest.mark.skipif("ASAN_OPTIONS" not in os.environ, reason="for ./run sanitize")
+def test_the_sanitizer_sees_a_kernel_read_past_an_array(tmp_path):
+    program = """
+import numpy as np, tensorae
+too_long = np.lib.stride_tricks.as_strided(np.ones((500, 8)), (501, 8), (64, 8))
+tensorae.TensorMetric(8).apply(too_long)
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "heap-buffer-overflow" in result.stderr

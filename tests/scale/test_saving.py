@@ -264,6 +264,7 @@ def forgeries(value):
     return [value + 1, value - 1, *others] if type(value) is int else others
 
 
+@pytest.mark.kernels
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=250)
 @given(seed=st.integers(0, 2**32))
