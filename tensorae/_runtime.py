@@ -23,6 +23,8 @@ from . import _core
 __version__ = "0.1.0.dev0"
 
 MAX_THREADS = 1024
+# Multiply-adds in one call into compiled code: about a tenth of a second, so that Ctrl-C works.
+WORK_PER_CALL = 4 * 10**9
 
 _is_forked_child = False
 _has_one_thread = ContextVar("has_one_thread", default=False)
@@ -37,8 +39,13 @@ def _note_fork() -> None:
 os.register_at_fork(after_in_child=_note_fork)
 
 
-@cache
 def _allowed_cpus() -> int:
+    """The affinity is cheap to ask for, and a job's launcher may narrow it at any time."""
+    return _count_cpus(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
+
+
+@cache
+def _count_cpus(_affinity: int) -> int:
     return int(joblib.cpu_count())  # heeds affinity and container quotas
 
 

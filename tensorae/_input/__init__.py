@@ -1,6 +1,6 @@
 """What a user passes, turned into blocks of flat rows plus a sample shape."""
 
-from ._arrays import real_array, refuse_non_finite
+from ._arrays import check_indices, real_array, refuse_non_finite
 from ._dask import is_dask
 from ._per_row import per_row, portable
 from ._rows import (
@@ -28,6 +28,7 @@ __all__ = [
     "Samples",
     "Shape",
     "as_rows",
+    "check_indices",
     "column_names",
     "is_dask",
     "mixed_groups",

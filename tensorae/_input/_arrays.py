@@ -13,6 +13,13 @@ from sklearn.utils.validation import check_array
 from ._rows import BLOCK_ELEMENTS, KERNEL_DTYPES, Array, Rows, Samples
 
 
+def check_indices(X: Any) -> None:
+    """Raise ValueError unless a compressed sparse table's indices stay inside it."""
+    X.check_format(full_check=True)
+    if not X.indptr[-1] > 0 and X.indptr.any():  # SciPy looks no further if there is no entry
+        raise ValueError("indptr must not fall")
+
+
 def _tidy_csr(X: Any) -> sp.csr_array:
     """A CSR array of floats with sorted, unique and valid indices. X stays as it is."""
     if X.ndim != 2:
@@ -25,9 +32,11 @@ def _tidy_csr(X: Any) -> sp.csr_array:
         if X.format in ("csr", "csc", "bsr"):
             parts = (np.ascontiguousarray(part) for part in (X.data, X.indices, X.indptr))
             X = getattr(sp, f"{X.format}_array")(tuple(parts), shape=X.shape, dtype=dtype)
-            X.check_format(full_check=True)
+            check_indices(X)
         elif X.format == "coo":
             X = sp.coo_array((X.data.astype(dtype), (X.row, X.col)), shape=X.shape)
+        else:
+            check_indices(X := sp.csr_array(X, dtype=dtype))
     except ValueError as error:
         raise ValueError(f"The sparse matrix is corrupt ({error}). Build it again.") from None
     if not isinstance(X, sp.csr_array):

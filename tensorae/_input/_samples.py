@@ -78,8 +78,8 @@ def read_weights(sample_weight: ArrayLike | None, n_rows: int) -> Array | None:
         weights = np.full(n_rows, weights)
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}; expected ({n_rows},).")
-    if not np.isfinite(weights.sum()) or (weights < 0).any():
-        raise ValueError("sample_weight must be finite and not negative.")
+    if not (weights.min() >= 0 and weights.max() <= 1e100):  # their sums with X must not overflow
+        raise ValueError("sample_weight must be finite and not negative, and at most 1e100.")
     if not weights.any():
         raise ValueError("sample_weight must hold at least one non-zero weight.")
     return weights

@@ -325,7 +325,7 @@ _XML = {
 LAYOUTS = {
     "TensorAutoencoder": Layout(TensorAutoencoder, _AUTOENCODER, _finish_autoencoder),
     "TensorClassifier": Layout(TensorClassifier, _CLASSIFIER, _finish_classifier),
-    "LanczosSVD": Layout(LanczosSVD, _SVD, with_derived),
+    "LanczosSVD": Layout(LanczosSVD, _SVD, LanczosSVD._settle),
     "DiffusionMap": Layout(DiffusionMap, _DIFFUSION, _finish_diffusion),
     "SelfOrganizingMap": Layout(SelfOrganizingMap, _SOM, _finish_som),
     "HybridFeatures": Layout(HybridFeatures, _HYBRID, _finish_hybrid),

@@ -16,6 +16,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from .._archive import Tree
+from .._input import check_indices
 from ..algebra import TensorMetric
 from ._layouts import LAYOUTS
 
@@ -97,9 +98,7 @@ def _csr(shape: list[int], data: Any, indices: Any, indptr: Any) -> sp.csr_array
     if indices.dtype.kind != "i" or indptr.dtype.kind != "i" or data.dtype.kind not in "biuf":
         raise ValueError("a sparse table has arrays of the wrong types")
     table = sp.csr_array((data, indices, indptr), shape=tuple(shape))
-    table.check_format(full_check=True)
-    if (np.diff(table.indptr) < 0).any():  # SciPy passes that where there is no entry
-        raise ValueError("a sparse table's rows overlap")
+    check_indices(table)
     return table
 
 

@@ -16,7 +16,7 @@ from scipy.linalg import cholesky_banded
 from .. import _core
 from .._estimator import Derived
 from .._input import Array, Rows, refuse_non_finite, result_type
-from .._runtime import require_memory, thread_count
+from .._runtime import WORK_PER_CALL, require_memory, thread_count
 from ._indexing import ShapeLike, as_shape
 from ._multi_dot import as_batch
 
@@ -224,7 +224,14 @@ def _mode_product(slices: list[Array], X: Array) -> Array:
 def _euclidean_distances(A: Array, B: Array) -> Array:
     """By |a|² + |b|² - 2 a.b, and from the differences where that would lose half its digits."""
     a_squares, b_squares = np.einsum("ij,ij->i", A, A), np.einsum("ij,ij->i", B, B)
-    out = A @ B.T
+    out, step = np.empty((len(A), len(B))), max(256, WORK_PER_CALL // max(1, B.size))
+    for start in range(0, len(A), step):
+        band = slice(start, start + step)
+        if A is B:  # half the work, and exactly symmetric
+            np.matmul(A[band], A[:start].T, out=out[band, :start])
+            out[:start, band], out[band, band] = out[band, :start].T, A[band] @ A[band].T
+        else:
+            np.matmul(A[band], B.T, out=out[band])
     step = max(1, _CACHED_ELEMENTS // max(1, len(B)))
     pairs = max(1, _CACHED_ELEMENTS // A.shape[1])
     for start in range(0, len(A), step):

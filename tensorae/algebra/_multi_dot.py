@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._input import BLOCK_ELEMENTS, Array, Rows, Shape, real_array
+from .._runtime import WORK_PER_CALL
 from ._indexing import ShapeLike, as_shape
 
 
@@ -52,7 +53,7 @@ def multi_dot(W: ArrayLike, X: ArrayLike, out_shape: ShapeLike | None = None) ->
     matrix = W.reshape(len(W), -1).astype(dtype, copy=False).T
     out = np.empty((len(X), len(W)), dtype)
     if len(X):
-        at_a_time = len(X) if X.dtype == dtype else max(256, BLOCK_ELEMENTS // len(matrix))
-        for span, block in Rows(X).blocks(at_a_time):
+        at_a_time = len(X) if X.dtype == dtype else BLOCK_ELEMENTS // len(matrix)
+        for span, block in Rows(X).blocks(max(256, min(at_a_time, WORK_PER_CALL // matrix.size))):
             np.matmul(block.astype(dtype, copy=False), matrix, out=out[span])
     return out.reshape(shape if is_single else (len(X), *shape))

@@ -13,13 +13,14 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg import eigh, eigh_tridiagonal, svd
+from scipy.linalg import eigh_tridiagonal
 from scipy.linalg.blas import daxpy, dnrm2
 
 from .. import _core
 from .._input import Array
 from .._matrices import padded_copy, padded_zeros
 from .._runtime import require_memory
+from ._dense import QUICK_UP_TO, falling_eigenpairs, full_svd
 from ._operators import Matrix
 
 Product: TypeAlias = Callable[[Array, Array], None]
@@ -163,11 +164,11 @@ class Lanczos(Process):
 
     def estimate(self, tol: float) -> Array:
         T = self.small[: self.size, : self.size]
-        if self.n_kept:
-            values, vectors = eigh(T, lower=False, driver="evd", check_finite=False)
+        if self.n_kept or self.size > QUICK_UP_TO:
+            self.values, self.vectors = falling_eigenpairs(T.T)
         else:
             values, vectors = eigh_tridiagonal(T.diagonal(), T.diagonal(1), check_finite=False)
-        self.values, self.vectors = values[::-1], vectors[:, ::-1]
+            self.values, self.vectors = values[::-1], vectors[:, ::-1]
         residuals = np.abs(self.small[self.size - 1, self.size] * self.vectors[-1])
         return residuals <= np.maximum(tol * self.values, EPSILON * self.scale)
 
@@ -199,7 +200,7 @@ class GolubKahan(Process):
 
     def estimate(self, tol: float) -> Array:
         B = self.small[: self.size, : self.size]
-        self.U, self.values, self.Vt = svd(B, check_finite=False)
+        self.U, self.values, self.Vt = full_svd(B)
         residuals = np.abs(self.small[self.size - 1, self.size] * self.U[-1])
         return residuals <= np.maximum(tol * self.values, EPSILON * self.scale)
 

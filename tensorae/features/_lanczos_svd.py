@@ -23,6 +23,7 @@ from .._estimator import (
     all_or_nothing,
     at_most,
     draw_seed,
+    read_only,
     require_fitted,
 )
 from .._groups import fingerprint
@@ -147,8 +148,14 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             if self.whiten:
                 is_zero = found.values <= max(m, n) * np.finfo(np.float64).eps * found.values[0]
                 self._output_scale = found.values * ~is_zero / self._unit / np.sqrt(max(m - 1, 1))
-            self._derived = Derived()
+            self._settle()
         return self
+
+    def _settle(self) -> None:
+        """`transform` keeps its own copy of these, which a change to them would not reach."""
+        self._derived = Derived()
+        for array in self.components_, self.mean_, self.scale_:
+            read_only(array)
 
     @property
     def _factor(self) -> Array:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
 import numpy as np
-from scipy.linalg import eigh
 from scipy.sparse.linalg import LinearOperator
 
 from .._columns import column_statistics
@@ -14,6 +13,7 @@ from .._estimator import Seed, draw_seed
 from .._input import Array, Samples, as_rows, result_type
 from .._matrices import padded_copy
 from .._runtime import serial_blas, thread_count
+from ._dense import falling_eigenpairs
 from ._krylov import (
     EPSILON,
     Basis,
@@ -95,9 +95,8 @@ class Solver:
         n, k = len(gram), self.k
         if n > 4 * k + 100:
             return self._with_copies(GramProduct(gram, self.matrix.n_threads), is_squared=True)
-        values, vectors = eigh(gram, driver="evd", overwrite_a=True, check_finite=False)
-        values, vectors = values[::-1][:k], vectors[:, ::-1][:, :k]
-        return Triplets(np.sqrt(np.maximum(values, 0)), padded_copy(vectors.T))
+        values, vectors = falling_eigenpairs(gram)
+        return Triplets(np.sqrt(np.maximum(values[:k], 0)), padded_copy(vectors[:, :k].T))
 
     def _with_copies(self, normal: Product, is_squared: bool) -> Triplets:
         """A Krylov space holds one vector of a repeated value, so search for any others."""

@@ -48,6 +48,7 @@ from ._validity import davies_bouldin, gap_or_modularity, judge_splits
 # The square of the density linkage's Gaussian width, in mean squared quantization errors.
 _WIDTH = 10.0
 _LONGEST_SIDE = 22
+_OUTLIER_SHARE = 0.02
 _MOST_TRAINING_ROWS = 16_000  # over 30 a node: more would hardly move the map
 
 
@@ -222,8 +223,17 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
         if not curve:
             return 1
         if self.selection == "gap":
-            return gap_or_modularity(self._split_costs, curve)
+            return gap_or_modularity(self._split_costs, curve, self._first_real_cut(max(curve)))
         return min(curve, key=curve.__getitem__)
+
+    def _first_real_cut(self, most: int) -> int:
+        """The fewest clusters that do more than set outliers apart, whose gap hides any other."""
+        hits = self.som_.hits_[self.leaf_nodes_]
+        outliers = _OUTLIER_SHARE * hits.sum()
+        for k, partition in enumerate(cuts(self.linkage_matrix_, most), 1):
+            if hits.sum() - np.bincount(partition, hits).max() > outliers:
+                return k
+        return 2
 
     def _cut(self, n_clusters: int | str) -> None:
         k = self._choose() if isinstance(n_clusters, str) else int(n_clusters)
@@ -279,4 +289,5 @@ def _in_widths(means: Array, errors: Array) -> Array:
     squares = _squared_distances(means * unit)
     # Where most nodes hold one row the errors vanish; the spacing of the nodes then sets the width.
     spacing = np.median(np.partition(squares, min(1, len(means) - 1), axis=1)[:, :2].max(axis=1))
+    errors = np.minimum(errors, 3 * np.quantile(errors, 1 - _OUTLIER_SHARE))
     return squares / (_WIDTH * max(np.mean((errors * unit) ** 2), spacing / 6, 1e-200))

@@ -104,10 +104,11 @@ def judge_splits(
     return costs, np.cumsum(gains).tolist()
 
 
-def gap_or_modularity(costs: list[float], modularity: dict[int, float]) -> int:
+def gap_or_modularity(costs: list[float], modularity: dict[int, float], fewest: int) -> int:
     """The cut whose splits all cost clearly more than any later one; else go by modularity."""
     made, left = np.minimum.accumulate(costs)[:-1], np.maximum.accumulate(costs[::-1])[-2::-1]
     gaps = (made - left)[: len(modularity)]
+    gaps[: fewest - 2] = 0
     if gaps.max(initial=0) >= _CLEAR_GAP:
         return int(gaps.argmax()) + 2
     # The curve is flat at its top, so take the fewest clusters that come near it.

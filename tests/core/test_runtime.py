@@ -1,7 +1,10 @@
 import os
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ from reference import assert_close
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import tensorae
-from tensorae import _core
+from tensorae import _core, _runtime
 from tensorae._columns import column_statistics
 from tensorae._input import as_rows
 from tensorae._runtime import serial_blas, thread_count
@@ -90,3 +93,48 @@ tensorae.TensorMetric(8).apply(too_long)
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
     )
     assert "heap-buffer-overflow" in result.stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_the_default_thread_count_follows_the_affinity_and_the_quota(monkeypatch):
+    allowed = os.sched_getaffinity(0)
+    thread_count(None)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert thread_count(None) == 1
+    finally:
+        os.sched_setaffinity(0, allowed)
+    _runtime._count_cpus.cache_clear()
+    monkeypatch.setattr("joblib.externals.loky.backend.context._cpu_count_cgroup", lambda n: 1)
+    assert thread_count(None) == 1
+    _runtime._count_cpus.cache_clear()
+
+
+def test_ctrl_c_does_not_wait_for_a_long_decomposition(rng, monkeypatch):
+    has_ended, may_end = [], threading.Event()
+
+    def long_call(matrix):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        has_ended.append(may_end.wait(20))
+
+    monkeypatch.setattr(np.linalg, "eigh", long_call)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        tensorae.LanczosSVD(300).fit(rng.normal(size=(800, 750)))
+    signal.signal(signal.SIGINT, handler)
+    assert not has_ended
+    may_end.set()
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+@pytest.mark.parametrize("imports", ["torch, tensorae", "tensorae, torch"])
+def test_pytorch_may_be_imported_before_or_after(imports):
+    program = f"""
+import numpy as np, {imports}
+torch.set_num_threads(3)
+X = np.random.default_rng(0).random((600, 200))
+values = tensorae.LanczosSVD(5, n_threads=2).fit(X).singular_values_
+assert np.allclose(values, torch.linalg.svdvals(torch.tensor(X - X.mean(0)))[:5])
+assert torch.get_num_threads() == 3
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
