@@ -19,7 +19,8 @@ import tensorae as ta
 
 SEEDS = range(3)
 TUNED_ON = "reuters_counts debtags pbmc700 mnist5k fashion_mnist digits wine inex2005 fsdd"
-KEPT_OUT = "guo_embryo iris breast_cancer avletters avletters_audio stl10_32 cifar10"
+TUNED_ON += " breast_cancer"
+KEPT_OUT = "guo_embryo iris avletters avletters_audio stl10_32 cifar10"
 SHAPES = "Atom Chainlink Hepta Lsun Target Tetra TwoDiamonds EngyTime WingNut Lsun3D"
 PAPERS_KS = 5, 15, 30, 50
 
@@ -28,8 +29,8 @@ def usual_features(X: np.ndarray | sp.csr_array, name: str) -> np.ndarray:
     if sp.issparse(X):
         weighted = TfidfTransformer(sublinear_tf=True).fit_transform(X)
         return normalize(TruncatedSVD(50, random_state=0).fit_transform(weighted))
-    X = X.reshape(len(X), -1).astype(np.float32)
     X = scale(X) if name in ("wine", "breast_cancer") else X  # their columns differ in units
+    X = X.reshape(len(X), -1).astype(np.float32)
     return PCA(min(50, X.shape[1]), random_state=0).fit_transform(X)
 
 

@@ -6,13 +6,14 @@ from ._runtime import __version__, show_config
 from .algebra import TensorMetric, flat_index, multi_dot, tensor_index, tensor_to_vec, vec_to_tensor
 from .features import DiffusionMap, HybridFeatures, LanczosSVD, bidiagonalize, lanczos_svd
 from .maps import SelfOrganizingMap, TwoLevelClustering, describe_clusters
-from .networks import TensorAutoencoder, TensorClassifier
+from .networks import PatchAutoencoder, TensorAutoencoder, TensorClassifier
 from .recommend import TagRecommender
 
 __all__ = [
     "DiffusionMap",
     "HybridFeatures",
     "LanczosSVD",
+    "PatchAutoencoder",
     "SelfOrganizingMap",
     "TagRecommender",
     "TensorAutoencoder",

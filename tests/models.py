@@ -8,6 +8,9 @@ import tensorae as ta
 QUICK = [
     ta.TensorAutoencoder([60, 5], n_epochs=2, noise=0.1),
     ta.TensorClassifier(ta.TensorAutoencoder([60], n_epochs=2), n_epochs=2),
+    ta.TensorAutoencoder(weights="factored", n_epochs=2, noise=0.1),
+    ta.PatchAutoencoder(3, 13, n_patches=1000, n_epochs=1),
+    ta.TensorClassifier(ta.PatchAutoencoder(3, 6, n_patches=500, n_epochs=1), n_epochs=2),
     ta.LanczosSVD(3, center=True),
     ta.DiffusionMap(4),
     ta.SelfOrganizingMap((5, 4), n_epochs=3),
@@ -27,7 +30,9 @@ ROW_METHODS = (
 
 
 def name_of(model):
-    return type(model).__name__
+    kinds = getattr(model, "weights", None), type(getattr(model, "encoder", None)).__name__
+    suffix = "".join(f"-{kind}" for kind in kinds if kind in ("factored", "PatchAutoencoder"))
+    return type(model).__name__ + suffix
 
 
 def seeded(model):
@@ -64,7 +69,15 @@ def row_methods(model):
     return methods or [lambda X, i=i: model.recommend(X, n=4)[i] for i in range(2)]
 
 
-def with_few_landmarks(model):
+def with_small_samples(model, monkeypatch):
+    """Shrink the bounded samples that some models learn from, to well below a test's data."""
+    for name, size in {
+        "recommend._recommender._MOST_STREAMED_ROWS": 300,
+        "networks._factored._START_ELEMENTS": 2**16,
+        "networks._patches._MOST_ELEMENTS": 2**16,
+        "networks._classifier._TRIAL_ROWS": 300,
+    }.items():
+        monkeypatch.setattr(f"tensorae.{name}", size)
     names = [name for name in model.get_params() if name.endswith(("n_landmarks", "max_samples"))]
     return model.set_params(**dict.fromkeys(names, 300))
 

@@ -4,7 +4,7 @@ import itertools
 import math
 
 import numpy as np
-from scipy.special import expit, log_softmax
+from scipy.special import expit, log_expit, log_softmax
 
 FUNCTIONS = {
     "sigmoid": expit,
@@ -112,7 +112,7 @@ def objective(x, layers, *, loss, G, labels, weights, smoothing, penalties):
     if loss == "squared":
         total = weights @ np.einsum("ni,ij,nj->n", y - x, G, y - x) / 2
     elif loss == "cross_entropy":
-        total = -weights @ (x * np.log(y) + (1 - x) * np.log(1 - y)).sum(axis=1)
+        total = -weights @ (x * log_expit(sums[-1]) + (1 - x) * log_expit(-sums[-1])).sum(axis=1)
     else:
         target = (1 - smoothing) * np.eye(y.shape[1])[labels] + smoothing / y.shape[1]
         total = -weights @ (target * log_softmax(y, axis=1)).sum(axis=1)

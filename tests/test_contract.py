@@ -21,6 +21,8 @@ import tensorae as ta
 
 DEFAULTS = [
     ta.TensorAutoencoder(),
+    ta.TensorAutoencoder(weights="factored"),
+    ta.PatchAutoencoder(),
     ta.TensorClassifier(),
     ta.LanczosSVD(),
     ta.DiffusionMap(),
@@ -53,7 +55,7 @@ def test_scikit_learn_checks(estimator, check):
 def test_further_scikit_learn_checks(model, check):
     if not hasattr(model, "transform") and "param" not in check.__name__:
         pytest.skip("it is no transformer")
-    check(name_of(model), model)
+    check(type(model).__name__, model)
 
 
 def test_type_and_layout_do_not_matter(model, X, tmp_path):

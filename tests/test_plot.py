@@ -92,3 +92,27 @@ def test_wrong_arguments_are_named(pipeline):
     ):
         with pytest.raises(ValueError, match=words):
             call()
+
+
+@pytest.mark.parametrize(
+    "shape", [(30,), (9, 10), (9, 10, 3), (9, 10, 2), (6, 9, 10), (6, 9, 10, 3)]
+)
+def test_filters_and_reconstructions_of_any_order(shape, rng):
+    X = rng.random((12, *shape))
+    for model in (
+        ta.PatchAutoencoder(n_filters=10, n_epochs=0),
+        ta.TensorAutoencoder([5], n_epochs=0),
+        ta.TensorAutoencoder(weights="factored", n_epochs=0),
+    ):
+        ax = plot.filters(model.fit(X), n=4)
+        assert len(ax.lines) == 4 if len(shape) == 1 else len(ax.images) == 1
+    ax = plot.reconstructions(model, X, n=3)
+    assert len(ax.lines) == 6 if len(shape) == 1 else len(ax.images) == 1
+
+
+def test_a_sample_stands_above_its_reconstruction(digits):
+    X = digits[0][:50]
+    model = ta.TensorAutoencoder([5], n_epochs=1).fit(X)
+    picture = plot.reconstructions(model, X, n=2).images[0].get_array()[..., 0] * 16
+    assert_close(picture[:8, 9:], X[1], 1e-6)
+    assert_close(picture[9:, :8], model.inverse_transform(model.transform(X))[0].clip(0, 16), 1e-5)

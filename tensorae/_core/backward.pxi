@@ -18,6 +18,13 @@ cdef struct Learner:
     real* delta         # d loss / d z, laid out like the layer's output
     real* decay         # per output, the penalties' gradient is decay times the weight
     real* unit_numbers  # 3 padded rows of work space; the first is left holding each unit's penalty
+    bint passes_back    # the layer below learns too
+
+    # Of a factored layer. Each row has its own gradient, so that their sum has one order.
+    real* stage_deltas
+    real* row_gradients
+    bint shares_gradients  # a tied decoder has already written its part there
+    SparseRows gradient_sum
 
 
 cdef void corrupt_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch) noexcept nogil:
@@ -64,8 +71,8 @@ cdef void finish_backward(void* job, real* sums, Py_ssize_t row, Py_ssize_t colu
         store(delta + j, d * mask(key, column + j, masking) if masking else d)
 
 
-cdef void backward(const Team* team, Learner* learner, Py_ssize_t first,
-                   Py_ssize_t last) noexcept nogil:
+cdef void dense_backward(const Team* team, Learner* learner, Py_ssize_t first,
+                         Py_ssize_t last) noexcept nogil:
     """Eq. 16: the error terms of the layer below, from this one's."""
     cdef const LayerData* layer = learner.layer
     cdef Product p = new_product(

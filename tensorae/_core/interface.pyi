@@ -25,6 +25,8 @@ class Layer:
         activation: str,
         transposed: bool,
         format: str,
+        factor_shapes: Sequence[tuple[int, int]] = (),
+        expands: bool = False,
     ) -> None: ...
 
 class Network:
@@ -134,6 +136,29 @@ class Ranker:
         self, queries: Table, priors: _Array | None, scores: _Array, ids: _Array, n_threads: int
     ) -> None: ...
 
+class Patches:
+    def __init__(
+        self, runs: _Array, run_length: int, scaling: _Array, contrast_floor: float
+    ) -> None: ...
+    def draw(
+        self, table: Table, samples: _Array, corners: _Array, out: _Array, n_threads: int
+    ) -> bool: ...
+
+class FilterBank:
+    def __init__(
+        self,
+        patches: Patches,
+        layer: Layer,
+        negative_bias: _Array,
+        n_filters: int,
+        corners: _Array,
+        starts: _Array,
+        cells: SparseMatrix,
+        takes_root: bool,
+        n_threads: int,
+    ) -> None: ...
+    def apply(self, table: Table, out: _Array, n_threads: int) -> bool: ...
+
 class Kernels(Hashable, Protocol):
     INPUT_LIMIT: float
     SKETCH_ALLOWANCE: float
@@ -191,6 +216,8 @@ class Kernels(Hashable, Protocol):
     Operator: type[Operator]
     DenseIndex: type[DenseIndex]
     SparseIndex: type[SparseIndex]
+    Patches: type[Patches]
+    FilterBank: type[FilterBank]
     Ranker: type[Ranker]
     Table: type[Table]
     Metric: type[Metric]

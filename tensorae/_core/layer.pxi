@@ -1,4 +1,5 @@
-# One dense layer: output = f(W . input + b), eqs. 7-10, for a batch of flattened samples.
+# One layer: output = f(W . input + b), eqs. 7-10, for a batch of flattened samples. W is dense
+# here; factors.pxi has the products of a factored one.
 
 cdef struct Parameters:
     # data[row, plane, column]. Plane 0 is the values. Training adds the gradient, or Adam's two
@@ -7,8 +8,22 @@ cdef struct Parameters:
     Py_ssize_t n_rows, n_columns, n_planes
     Py_ssize_t plane_stride, row_stride
 
+cdef struct Factor:
+    Py_ssize_t n_long, n_short  # its shape
+    Py_ssize_t first_row        # among the layer's weights
+    Py_ssize_t n_others         # the product of the other modes' lengths when its turn comes
+    Py_ssize_t stage            # where the stage that it contracts lies among a row's stages
+
+cdef struct Factors:
+    int n_modes                 # 0 for a dense layer
+    const Factor* modes
+    bint expands
+    Py_ssize_t stages_size      # of one row
+
 cdef struct LayerData:
-    Parameters weights  # (n_inputs, n_outputs), or the reverse if transposed
+    Parameters weights  # (n_inputs, n_outputs), the reverse if transposed, or the stacked factors
+    Factors factors
+    double cost         # of a row, in multiply-adds
     Parameters bias     # (1, n_outputs)
     bint transposed     # a decoder that is tied to its encoder's weights
     Py_ssize_t n_inputs, n_outputs
@@ -20,6 +35,7 @@ cdef struct LayerData:
     real* clean_input
     real* input         # clean_input, after any noise
     real* output
+    real* stages        # of a factored layer
     Py_ssize_t input_stride, output_stride
     SparseRows sparse_input  # stands in for input where it is set
 
@@ -41,10 +57,13 @@ cdef class Layer:
     cdef object weights, bias
 
     def __cinit__(self, weights, bias, Py_ssize_t n_inputs, Py_ssize_t n_outputs, str activation,
-                  bint transposed, str format):
+                  bint transposed, str format, factor_shapes=(), bint expands=False):
         cdef LayerData* layer = &self.data
         self.weights, self.bias, self.arena = weights, bias, Arena()
-        if transposed:
+        layer.cost = <double>(n_inputs + ELEMENT_COST) * n_outputs
+        if factor_shapes:
+            self.set_factors(factor_shapes, expands, n_inputs, n_outputs)
+        elif transposed:
             layer.weights = parameters_in(weights, n_outputs, n_inputs)
         else:
             layer.weights = parameters_in(weights, n_inputs, n_outputs)
@@ -55,9 +74,25 @@ cdef class Layer:
         if layer.format != FULL and not IS_FLOAT32:
             raise ValueError("16-bit products need float32 weights")
 
+    cdef set_factors(self, shapes, bint expands, Py_ssize_t n_inputs, Py_ssize_t n_outputs):
+        longs, shorts = zip(*shapes, strict=True)
+        ends = (n_outputs, n_inputs) if expands else (n_inputs, n_outputs)
+        if min(longs + shorts) < 1 or (math.prod(longs), math.prod(shorts)) != ends:
+            raise ValueError("The model is damaged: its factors do not match its layer sizes.")
+        cdef Factor* modes = <Factor*>self.arena.take(len(longs), sizeof(Factor))
+        cdef Py_ssize_t k, size = ends[0], stages_size = 0
+        self.data.weights = parameters_in(self.weights, sum(longs), max(shorts))
+        self.data.cost = 0
+        for k in range(len(longs)):
+            modes[k] = Factor(longs[k], shorts[k], sum(longs[:k]), size // longs[k], stages_size)
+            stages_size += padded(size + LANES) if k else 0
+            self.data.cost += <double>size * (modes[k].n_short + ELEMENT_COST)
+            size = modes[k].n_others * modes[k].n_short
+        self.data.factors = Factors(len(longs), modes, expands, stages_size)
+
     cdef pack(self, int n_threads):
         cdef Packed packed
-        if not self.data.packed.words:
+        if not (self.data.packed.words or self.data.factors.n_modes):
             packed = pack_whole(self.arena, weights_by_output(&self.data), self.data.n_outputs,
                                 self.data.n_inputs, self.data.format, n_threads)
             self.data.packed = packed
@@ -85,8 +120,8 @@ cdef void finish_forward(void* job, real* sums, Py_ssize_t row, Py_ssize_t colum
                  layer.output + row * layer.output_stride + column, n)
 
 
-cdef void forward(const Team* team, LayerData* layer, Py_ssize_t first,
-                  Py_ssize_t last) noexcept nogil:
+cdef void dense_forward(const Team* team, LayerData* layer, Py_ssize_t first,
+                        Py_ssize_t last) noexcept nogil:
     cdef Product p = new_product(first, last, layer.n_outputs, layer.format, finish_forward, layer)
     if layer.sparse_input.starts:
         p.sparse, p.sparse_right = layer.sparse_input, weights_by_output(layer)

@@ -59,9 +59,11 @@ cdef class Network:
                 (layer - 1).output if i else self.arena.reals(capacity * layer.input_stride))
             layer.input = layer.clean_input
             layer.output = self.arena.reals(capacity * layer.output_stride)
-            net.row_cost += <double>(layer.n_inputs + ELEMENT_COST) * layer.n_outputs
+            layer.stages = self.arena.reals(capacity * layer.factors.stages_size)
+            net.row_cost += layer.cost
         net.batch.scaling = scaling_in(scaling, net.layers[0].n_inputs)
-        self.multiplies_sparse = multiplies_sparse and not net.layers[0].transposed
+        self.multiplies_sparse = multiplies_sparse and not (
+            net.layers[0].transposed or net.layers[0].factors.n_modes)
 
     cdef attach(self, Table table, int n_fixed_layers):
         """Get ready to read this table, through layers of which the first few will not change."""
@@ -148,12 +150,20 @@ cdef bint read_sparse_row(const Batch* batch, Py_ssize_t row, SparseRows out) no
     return usable
 
 
+cdef inline bint is_usable(const real* x, Py_ssize_t n) noexcept nogil:
+    """Of a row as read_row leaves it."""
+    cdef ivec usable = splat_int(-1)
+    cdef Py_ssize_t j
+    for j from 0 <= j < n by LANES:
+        usable &= less(absolute(load(x + j)), splat(LARGEST_INPUT))
+    return not lane_flags(~usable)
+
+
 cdef void read_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch) noexcept nogil:
     cdef NetworkData* net = <NetworkData*>job
     cdef Batch* batch = &net.batch
     cdef LayerData* layer = net.layers
     cdef SparseRows sparse = layer.sparse_input
-    cdef ivec usable = splat_int(-1)
     cdef Py_ssize_t row, j
     cdef real* x
     for row in range(first, last):
@@ -169,10 +179,8 @@ cdef void read_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch
         if row + 2 < last:
             prefetch_row(batch.rows, source_row(batch, row + 2))
         read_row(batch.rows, source_row(batch, row), batch.scaling, x)
-        for j from 0 <= j < layer.n_inputs by LANES:
-            usable &= less(absolute(load(x + j)), splat(LARGEST_INPUT))
-    if lane_flags(~usable):
-        batch.has_bad_value = True
+        if not is_usable(x, layer.n_inputs):
+            batch.has_bad_value = True
 
 
 cdef void read_batch(const Team* team, NetworkData* net, Py_ssize_t first,

@@ -129,7 +129,8 @@ cdef class Arena:
         self.arrays = []
 
     cdef void* take(self, Py_ssize_t n_items, Py_ssize_t item_size) except NULL:
-        cdef object array = np.empty(n_items * item_size + 64, np.uint8)
+        # One line for the alignment, and one for a vector that is read across the end.
+        cdef object array = np.empty(n_items * item_size + 128, np.uint8)
         self.arrays.append(array)
         return <void*>((address_of(array) + 63) // 64 * 64)
 

@@ -18,6 +18,7 @@ cdef struct TrainerData:
     Learner* learners       # one per layer; those of the frozen layers are idle
     int n_frozen
     bint shares_rows
+    bint goes_row_by_row    # factored layers: a row's tensors stay in cache from start to end
     Action action
     Loss loss
     MetricData metric
@@ -60,22 +61,23 @@ cdef class Trainer(Network):
 
         t.learners = <Learner*>self.arena.take(net.n_layers, sizeof(Learner))
         memset(t.learners, 0, net.n_layers * sizeof(Learner))
-        t.shares_rows = net.row_cost <= SMALL_NETWORK
+        t.goes_row_by_row = top.factors.n_modes and capacity >= n_threads
+        t.shares_rows = t.goes_row_by_row or net.row_cost <= SMALL_NETWORK
         for i in range(n_frozen, net.n_layers):
             self.add_learner(i, regularisers[i - n_frozen], rate_factors[i - n_frozen])
         t.row_losses = <double*>self.arena.take(capacity, sizeof(double))
         t.updates = <Update*>self.arena.take(2 * net.n_layers, sizeof(Update))
         t.products = <Product*>self.arena.take(2 * net.n_layers, sizeof(Product))
         t.all_rows = new_sparse_rows(self.arena, 1, capacity)
-        t.all_rows.starts[0] = 0
-        for i in range(capacity):
-            t.all_rows.indices[i], t.all_rows.values[i] = i, 1
+        sum_over_rows(t.all_rows, 1, capacity)
 
     cdef add_learner(self, int i, Regularisers settings, double rate_factor):
         cdef Learner* learner = self.training.learners + i
         cdef LayerData* layer = self.data.layers + i
         learner.layer, learner.settings, learner.rate_factor = layer, settings, <real>rate_factor
-        layer.packed.words = NULL
+        layer.packed.words, learner.passes_back = NULL, i > self.training.n_frozen
+        if layer.factors.n_modes:
+            self.add_factor_buffers(i)
         learner.delta = self.arena.reals(self.data.capacity * layer.output_stride)
         if settings.masking or settings.gaussian:
             learner.noisy_input = self.arena.reals(self.data.capacity * layer.input_stride)
@@ -87,6 +89,25 @@ cdef class Trainer(Network):
             learner.decay = self.arena.reals(layer.output_stride)
             learner.unit_numbers = self.arena.reals(3 * layer.output_stride)
             self.training.shares_rows = False
+
+    cdef add_factor_buffers(self, int i):
+        cdef Learner* learner = self.training.learners + i
+        cdef Learner* mirror = (self.training.learners + self.training.n_frozen
+                                + self.data.n_layers - 1 - i)
+        cdef const Parameters* weights = &learner.layer.weights
+        cdef Py_ssize_t n_rows = self.data.capacity * weights.n_rows
+        if learner.settings.contraction or n_rows >= 2**31:
+            raise ValueError("a factored layer takes no contraction, and no batch this large")
+        learner.stage_deltas = self.arena.reals(
+            self.data.capacity * learner.layer.factors.stages_size)
+        if not learner.layer.transposed:
+            learner.row_gradients = self.arena.zeros(n_rows * weights.plane_stride)
+            learner.gradient_sum = new_sparse_rows(self.arena, weights.n_rows, n_rows)
+        elif (mirror < learner and mirror.row_gradients
+              and mirror.layer.weights.data == weights.data):
+            learner.row_gradients, mirror.shares_gradients = mirror.row_gradients, True
+        else:
+            raise ValueError("a tied decoder needs its encoder")
 
     def run(self, Table table not None, const Py_ssize_t[::1] chosen, const real[::1] weights,
             const Py_ssize_t[::1] labels, const Py_ssize_t[::1] edges, str action, uint64_t key,
@@ -189,7 +210,7 @@ cdef void forward_and_back(const Team* team, TrainerData* t, Py_ssize_t first,
                            Py_ssize_t last) noexcept nogil:
     """Steps 1 to 3 of section 3.3, for these rows of the batch."""
     cdef NetworkData* net = t.network
-    cdef Learner* below
+    cdef Learner* learner
     cdef int i
     read_batch(team, net, first, last)
     for i in range(net.n_layers):
@@ -198,19 +219,21 @@ cdef void forward_and_back(const Team* team, TrainerData* t, Py_ssize_t first,
                        net.layers[i].n_inputs * ELEMENT_COST)
         forward(team, net.layers + i, first, last)
     run_ranges(team, score_rows, t, first, last, 1, metric_cost(&t.metric))
-    for i in range(net.n_layers - 1, t.n_frozen, -1):
-        below = t.learners + i - 1
-        if t.action != EVALUATE:
-            backward(team, t.learners + i, first, last)
-        if is_penalised(below):
-            run_ranges(team, penalise_units, below, 0, below.layer.n_outputs, PADDING,
+    for i in range(net.n_layers - 1, t.n_frozen - 1, -1):
+        learner = t.learners + i
+        if is_penalised(learner):
+            run_ranges(team, penalise_units, learner, 0, learner.layer.n_outputs, PADDING,
                        (last - first) * 4 * ELEMENT_COST)
+        if t.action != EVALUATE:
+            backward(team, learner, first, last)
 
 
 cdef void forward_and_back_alone(void* job, Py_ssize_t first, Py_ssize_t last,
                                  real* scratch) noexcept nogil:
     cdef Team team = alone(scratch)
-    forward_and_back(&team, <TrainerData*>job, first, last)
+    cdef Py_ssize_t row, step = 1 if (<TrainerData*>job).goes_row_by_row else last - first
+    for row from first <= row < last by step:
+        forward_and_back(&team, <TrainerData*>job, row, row + step)
 
 
 cdef double find_error_terms(TrainerData* t) noexcept nogil:
@@ -218,7 +241,8 @@ cdef double find_error_terms(TrainerData* t) noexcept nogil:
     cdef NetworkData* net = t.network
     cdef Py_ssize_t i, j, n_rows = net.batch.n_rows
     if t.shares_rows:
-        run_ranges(&net.team, forward_and_back_alone, t, 0, n_rows, 2, 3 * net.row_cost)
+        run_ranges(&net.team, forward_and_back_alone, t, 0, n_rows, 2 - t.goes_row_by_row,
+                   3 * net.row_cost)
     else:
         forward_and_back(&net.team, t, 0, n_rows)
     cdef double loss = 0
@@ -247,12 +271,26 @@ cdef void transpose_sparse(SparseRows rows, Py_ssize_t n_rows, Py_ssize_t n_colu
             out.indices[place], out.values[place] = i, rows.values[entry]
 
 
+cdef SparseRows sum_over_rows(SparseRows out, Py_ssize_t height, Py_ssize_t n) noexcept nogil:
+    """The matrix that adds up n stacked matrices of that height."""
+    cdef Py_ssize_t i, j
+    for i in range(height + 1):
+        out.starts[i] = i * n
+    for i in range(height):
+        for j in range(n):
+            out.indices[i * n + j], out.values[i * n + j] = j * height + i, 1
+    return out
+
+
 cdef void add_weight_gradient(TrainerData* t, Product* p, const Learner* learner) noexcept nogil:
     """Eq. 19: input' delta, turned to lie as the weights do."""
     cdef const LayerData* layer = learner.layer
     cdef Operand inputs = by_columns(layer.input, layer.input_stride)
     cdef Operand deltas = by_columns(learner.delta, layer.output_stride)
-    if layer.sparse_input.starts:
+    if layer.factors.n_modes:
+        p.sparse = sum_over_rows(learner.gradient_sum, layer.weights.n_rows, learner.n_rows)
+        p.sparse_right = by_columns(learner.row_gradients, layer.weights.plane_stride)
+    elif layer.sparse_input.starts:
         transpose_sparse(layer.sparse_input, learner.n_rows, layer.n_inputs, t.by_column)
         p.sparse, p.sparse_right = t.by_column, deltas
     elif layer.transposed:
@@ -290,7 +328,8 @@ cdef void update_layers(TrainerData* t, double rate, double step) noexcept nogil
         t.updates[n].weight_decay = <real>(t.weight_decay * batch_weight)
         t.updates[n].column_decay = learner.decay if learner.settings.contraction else NULL
         add_weight_gradient(t, p, learner)
-        if mirror.layer.transposed and mirror.layer.weights.data == learner.layer.weights.data:
+        if (mirror.layer.transposed and mirror.layer.weights.data == learner.layer.weights.data
+                and not learner.shares_gradients):
             add_weight_gradient(t, p, mirror)
         n += 1
     for i in range(t.n_frozen, last + 1):

@@ -15,6 +15,7 @@ from ._rows import (
     mixed_groups,
     read_ahead,
     result_type,
+    spans,
 )
 from ._samples import as_rows, column_names, read_samples, read_training_samples, read_weights
 
@@ -41,4 +42,5 @@ __all__ = [
     "real_array",
     "refuse_non_finite",
     "result_type",
+    "spans",
 ]

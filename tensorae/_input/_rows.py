@@ -86,9 +86,11 @@ class Rows:
     def in_memory(self) -> Rows:
         if not self.is_streamed:
             return self
-        n_bytes = 0 if self.is_sparse else 2 * self.n_rows * self.n_columns * self.dtype.itemsize
+        n_bytes = 0 if self.is_sparse else self.n_rows * self.n_columns * self.dtype.itemsize
         require_memory(n_bytes, f"A copy of {self.n_rows} rows", "Pass fewer.")
-        return self.subset(np.arange(self.n_rows))
+        if self.is_sparse:
+            return self.subset(np.arange(self.n_rows))
+        return Rows(self.gather(attrgetter("data")))  # part by part: their source may be far larger
 
     def blank(self) -> Rows:
         """No rows, of this kind. A function shows on them what it makes of any."""
@@ -113,6 +115,12 @@ class Rows:
             return
         for span in spans(self.n_rows, step):
             yield span, self.copy_of(span) if self.in_place is None else self.in_place[span]
+
+    def shaped(self, span: slice, block: Block) -> Rows:
+        """One of the blocks as samples, which know their place among the user's."""
+        part = Rows(block if self.is_sparse else block.reshape(len(block), *self.sample_shape))
+        part.first_row = None if self.first_row is None else self.first_row + span.start
+        return part
 
     def block_rows(self, at_most: int) -> int:
         """How many rows to ask for at a time."""

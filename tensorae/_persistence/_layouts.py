@@ -6,6 +6,7 @@ To add an estimator, list its fitted attributes here. Fields are read in order.
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,13 @@ from ..algebra import TensorMetric
 from ..features import DiffusionMap, HybridFeatures, LanczosSVD
 from ..features._hybrid import BLOCKS
 from ..features._neighbours import CelledPoints, SparsePoints
-from ..features._weighting import TfIdf
+from ..features._weighting import Ball, TfIdf
 from ..maps import SelfOrganizingMap, TwoLevelClustering
 from ..maps._lattice import Lattice
-from ..networks import TensorAutoencoder, TensorClassifier
+from ..networks import PatchAutoencoder, TensorAutoencoder, TensorClassifier
+from ..networks._geometry import Geometry
+from ..networks._kernel_head import Kernel, KernelHead
+from ..networks._patch_features import PatchFeatures
 from ..recommend import TagRecommender
 from ..represent import (
     AudioTensorizer,
@@ -65,13 +69,48 @@ def _finish_autoencoder(model: TensorAutoencoder) -> None:
     layers, widths = model._stack.layers, list(map(math.prod, model._unrolled_shapes()))
     require(widths == [layers[0].n_inputs, *(layer.n_outputs for layer in layers)], "wrong layers")
     require(model.metric_.shape == model.sample_shape_, "the metric is for another shape")
+    require(len(set(map(type, layers))) == 1, "has layers of two kinds")
+
+
+def _geometry(**parts: Any) -> Geometry:
+    geometry = Geometry(**{name: tuple(part) for name, part in parts.items()})
+    for length, side, step, n_cells, is_channel in zip(*vars(geometry).values(), strict=True):
+        fits = side == length if is_channel else side <= length
+        require(fits and n_cells <= (length - side) // step + 1, "does not fit the samples")
+    require(not all(geometry.is_channel), "has no mode to slide along")
+    return geometry
+
+
+def _finish_patches(model: PatchAutoencoder) -> None:
+    geometry, (half, size) = model._geometry, model._filters.shape
+    modes = zip(geometry.sample_shape, geometry.is_channel, strict=True)
+    per_channel = tuple(length if is_channel else 1 for length, is_channel in modes)
+    require(geometry.sample_shape == model.sample_shape_, "the patches are for another shape")
+    require(model.offset_.shape == model.scale_.shape == per_channel, "has other channels")
+    require(np.isfinite(model.offset_).all() and (model.scale_ > 0).all(), "has an odd scaling")
+    require(model.autoencoder_.sample_shape_ == geometry.patch_shape, "has other patches")
+    require(size == math.prod(geometry.patch_shape), "has filters of another size")
+    require(model.autoencoder_.hidden_shapes_ == [(half,)], "has other filters")
+    require((len(model._biases) + 1) // 2 == half, "a filter has no bias")
+    require(model._filters.dtype == model._dtype, "has filters in another precision")
+    with_derived(model)
 
 
 def _finish_classifier(model: TensorClassifier) -> None:
-    layers = model._stack.layers
-    ends = layers[0].n_inputs, layers[-1].n_outputs
-    require(ends == (math.prod(model.sample_shape_), len(model.classes_)), "wrong layers")
-    require(len(layers) > 1, "has no hidden layer")
+    head, features, encoders = model._head, model._features, model.encoders_
+    kind = TensorAutoencoder if features is None else PatchAutoencoder
+    n_inputs = math.prod(model.sample_shape_) if features is None else len(features.factor)
+    if features is not None:
+        features.encoders = encoders
+    require(encoders and all(type(encoder) is kind for encoder in encoders), "wrong encoders")
+    require(features is None or n_inputs == model._n_features_out, "wrong features")
+    if isinstance(head, KernelHead):
+        require(features is not None, "has a kernel without features")
+        ends = head.kernel.centres.shape[1], len(head.biases)
+    else:
+        require(len(head.layers) > 1, "has no hidden layer")
+        ends = head.layers[0].n_inputs, head.layers[-1].n_outputs
+    require(ends == (n_inputs, len(model.classes_)), "wrong layers")
 
 
 _FLOAT_TYPE = Field(
@@ -88,11 +127,46 @@ _AUTOENCODER = {
     "_n_online_steps": whole(),
     "history_": listed(HISTORY),
 }
+_LENGTHS = dict.fromkeys(("sample_shape", "patch_shape", "stride", "cells"), shape())
+_PATCHES = {
+    **SAMPLES,
+    "_geometry": record(_geometry, **_LENGTHS, is_channel=listed(FLAG)),
+    "offset_": scalar(np.ndarray, lambda offset: offset.dtype == np.float64),
+    "scale_": scalar(np.ndarray, lambda scale: scale.dtype == np.float64),
+    "_contrast_floor": optional(number(0, 1e30)),
+    "_patch_mean": floats("patch"),
+    "_covariance": floats("patch", "patch"),
+    "_whitening": optional(floats("patch", "patch")),
+    "autoencoder_": fitted(TensorAutoencoder),
+    "_dtype": _FLOAT_TYPE,
+    "_filters": floats("pairs", "patch", dtype="weights' type"),
+    "_biases": floats("filters", dtype="weights' type"),
+    "_seed": whole(0, 2**32),
+    "_n_draws": whole(),
+}
+_KERNEL_HEAD = record(
+    KernelHead,
+    kernel=record(Kernel, centres=array("centres", "features", kinds="u")),
+    coefficients=floats("centres", "classes"),
+    biases=floats("classes"),
+)
 _CLASSIFIER = {
     **SAMPLES,
     "classes_": array("classes"),
-    "encoder_": fitted(TensorAutoencoder, reads="sample"),
-    "_stack": STACK,
+    "encoders_": listed(fitted(TensorAutoencoder, PatchAutoencoder, reads="sample")),
+    "_features": optional(
+        record(
+            partial(PatchFeatures, []),
+            is_mirrored=FLAG,
+            offset=floats("features", dtype="features' type"),
+            factor=floats("features", dtype="features' type"),
+        )
+    ),
+    "_head": Field(
+        lambda stored, sizes: (_KERNEL_HEAD if "kernel" in stored else STACK).read(stored, sizes),
+        lambda head: (_KERNEL_HEAD if isinstance(head, KernelHead) else STACK).write(head),
+    ),
+    "regularization_": mapping(one_of("ridge", "noise", "dropout"), number()),
     "loss_curve_": listed(LOSS),
 }
 
@@ -171,7 +245,7 @@ def _finish_hybrid(model: HybridFeatures) -> None:
     require(needed is not None, "the normalization lacks its weights")
     parts = {name: part for name in BLOCKS if (part := getattr(model, f"{name}_")) is not None}
     require(list(parts) == list(model.blocks_), "its parts are not its blocks")
-    require(len(parts) == len(model._block_factors), "a block has no weight")
+    require(len(parts) == len(model._block_factors) == len(model._balls), "a block has no weight")
     require("svd" in parts or not model._is_chained, "there is no SVD to chain to")
     start = 0
     for name, span in model.blocks_.items():
@@ -192,6 +266,7 @@ _HYBRID = {
     "blocks_": mapping(
         one_of(*BLOCKS), record(lambda start, stop: slice(start, stop), start=whole(), stop=whole())
     ),
+    "_balls": listed(optional(record(Ball, centre=floats("?"), radius=number(1e-300)))),
     "_means": floats("features"),
     "_block_factors": floats("blocks"),
 }
@@ -324,6 +399,7 @@ _XML = {
 
 LAYOUTS = {
     "TensorAutoencoder": Layout(TensorAutoencoder, _AUTOENCODER, _finish_autoencoder),
+    "PatchAutoencoder": Layout(PatchAutoencoder, _PATCHES, _finish_patches),
     "TensorClassifier": Layout(TensorClassifier, _CLASSIFIER, _finish_classifier),
     "LanczosSVD": Layout(LanczosSVD, _SVD, LanczosSVD._settle),
     "DiffusionMap": Layout(DiffusionMap, _DIFFUSION, _finish_diffusion),

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from .._input import Array
+from ..networks._factored import FactoredLayer
 from ..networks._layers import DenseLayer, Parameters, Stack
 from ..networks._scaling import Scaling
 from ..networks._solvers import History
@@ -26,6 +28,7 @@ from ._fields import (
     record,
     require,
     scalar,
+    shape,
     whole,
 )
 
@@ -54,33 +57,55 @@ _DENSE = {
     "activation": ACTIVATION,
     "reads_codes": FLAG,
 }
+_FACTORED = {
+    **_DENSE,
+    "kind": one_of("factored"),
+    "factor_shapes": listed(shape()),
+    "expands": FLAG,
+}
 
 
-def _write_layers(layers: list[DenseLayer]) -> list[dict[str, Any]]:
-    return [
-        {
-            "kind": "dense",
-            "weights": None if layer.transposed else PARAMETERS.write(layer.weights),
-            "bias": PARAMETERS.write(layer.bias),
-            "activation": layer.activation,
-            "reads_codes": layer.reads_codes,
-        }
-        for layer in layers
-    ]
+def _write_layer(layer: DenseLayer) -> dict[str, Any]:
+    stored = {
+        "kind": "dense",
+        "weights": None if layer.transposed else PARAMETERS.write(layer.weights),
+        "bias": PARAMETERS.write(layer.bias),
+        "activation": layer.activation,
+        "reads_codes": layer.reads_codes,
+    }
+    if isinstance(layer, FactoredLayer):
+        shapes = list(map(list, layer.factor_shapes))
+        stored |= {"kind": "factored", "factor_shapes": shapes, "expands": layer.expands}
+    return stored
+
+
+def _dense_layer(**parts: Any) -> DenseLayer:
+    layer = DenseLayer(**parts)
+    require(layer.bias.values.shape == (1, layer.matrix.shape[1]), "has a bias of another size")
+    return layer
+
+
+def _factored_layer(factor_shapes: list[tuple[int, int]], **parts: Any) -> DenseLayer:
+    layer = FactoredLayer(**parts, factor_shapes=tuple(factor_shapes))
+    longs, shorts = zip(*factor_shapes, strict=True)
+    require(layer.weights.values.shape == (sum(longs), max(shorts)), "has other factors")
+    n_outputs = math.prod(longs if layer.expands else shorts)
+    require(layer.bias.values.shape == (1, n_outputs), "has a bias of another size")
+    return layer
 
 
 def _read_layers(stored: list[dict[str, Any]], sizes: Sizes) -> list[DenseLayer]:
     layers: list[DenseLayer] = []
     for place, item in enumerate(stored):
-        parts = read_all(_DENSE, item, sizes)
+        is_dense = item["kind"] == "dense"
+        parts = read_all(_DENSE if is_dense else _FACTORED, item, sizes)
         del parts["kind"]
         if is_tied := parts["weights"] is None:
             mirror = len(stored) - 1 - place
             require(mirror < place, "has an encoder without weights")
             parts["weights"] = layers[mirror].weights
-        layer = DenseLayer(**parts, transposed=is_tied)
-        require(layer.bias.values.shape == (1, layer.matrix.shape[1]), "has a bias of another size")
-        layers.append(layer)
+        build = _dense_layer if is_dense else _factored_layer
+        layers.append(build(**parts, transposed=is_tied))
     require(layers and layers[0].n_inputs == sizes["inputs"], "do not fit the input")
     require(all(a.n_outputs == b.n_inputs for a, b in pairwise(layers)), "do not join")
     return layers
@@ -108,6 +133,6 @@ STACK = record(
         mean_square=number(),
         l1_norm=number(),
     ),
-    layers=Field(_read_layers, _write_layers),
+    layers=Field(_read_layers, lambda layers: list(map(_write_layer, layers))),
     precision=one_of("auto", "float32", "float64", "int16", "bfloat16"),
 )

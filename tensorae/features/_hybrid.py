@@ -38,7 +38,7 @@ from .._runtime import serial_blas, thread_count
 from ..networks import TensorAutoencoder
 from ._diffusion import DiffusionMap
 from ._lanczos_svd import LanczosSVD
-from ._weighting import TfIdf, are_empty, sparse_table, usual_weighting
+from ._weighting import Ball, TfIdf, are_empty, sparse_table, usual_weighting
 
 BLOCKS = "svd", "diffusion", "autoencoder"
 
@@ -69,6 +69,7 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
         If false, or without an SVD, the other two blocks read the normalised table itself.
     unit_rows : bool
         Scale each row of the diffusion block to unit length, and under "tfidf" those of the SVD's.
+        With block weights, also pull each block's far rows in, so that none outweighs the rest.
     block_weights : three floats or None
         Each block is centred, scaled to unit total variance, and multiplied by its weight. None
         joins the blocks as they come.
@@ -242,13 +243,21 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
 
     def _fit_balance(self, blocks: list[Array | None], weights: Array | None) -> None:
         self.blocks_: dict[str, slice] = {}
+        self._balls: list[Ball | None] = []
+        # How far a row of counts lies from the centre says little but how rare its topic is.
+        reach = 1.0 if self.normalization_ == "tfidf" else 2.0
         means, factors, start = [], [], 0
         for number, (name, block) in enumerate(zip(BLOCKS, blocks, strict=True)):
             if block is None:
                 continue
             width = block.shape[1]
             self.blocks_[name], start = slice(start, start + width), start + width
-            mean, factor = np.zeros(width), 1.0
+            self._balls.append(
+                ball := Ball.about(block, reach)
+                if self._unit_rows and weights is not None
+                else None
+            )
+            block, mean, factor = ball.limit(block) if ball else block, np.zeros(width), 1.0
             if weights is not None:
                 statistics = column_statistics(Rows(block), None, thread_count(self.n_threads))
                 spread = np.sqrt(statistics.variance.sum())
@@ -266,15 +275,11 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
         """The joined blocks, in float32."""
         require_fitted(self)
         rows = read_samples(self, X)
-        if rows.is_sparse or self.normalization_:  # else the parts check as they read
+        if rows.is_sparse or self.normalization_ or self.svd is not None:  # else the SVD checks
             refuse_non_finite(rows)
         out = np.empty((rows.n_rows, len(self._means)), np.float32)
-        try:
-            for span, block in rows.blocks(_ROWS_PER_STEP):
-                out[span] = self._features(_shaped(block, rows))
-        except ValueError:
-            refuse_non_finite(rows)  # to name the sample as the user numbers it
-            raise
+        for span, block in rows.blocks(_ROWS_PER_STEP):
+            out[span] = self._features(rows.shaped(span, block))
         return out
 
     def _features(self, rows: Rows) -> Array:
@@ -306,7 +311,9 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
         is_blank = self._is_empty(table)
         if self.svd_ is None:
             return None, is_blank
-        scores = np.asarray(self.svd_.transform(table.data))
+        scores = np.asarray(
+            self.svd_.transform(table if isinstance(self.svd_, LanczosSVD) else table.data)
+        )
         if self.normalization_ == "tfidf" and self._unit_rows:
             lengths = _lengths(scores)
             is_blank |= lengths[:, 0] < _NOTHING_LEFT
@@ -320,9 +327,10 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
     def _joined(self, blocks: list[Array | None], is_blank: Array) -> Array:
         out = np.empty((len(is_blank), len(self._means)), np.float32)
         kept = (block for block in blocks if block is not None)
-        for block, span, factor in zip(
-            kept, self.blocks_.values(), self._block_factors, strict=True
+        for block, span, ball, factor in zip(
+            kept, self.blocks_.values(), self._balls, self._block_factors, strict=True
         ):
+            block = ball.limit(block) if ball else block
             centred = block - self._means[span].astype(block.dtype)
             np.multiply(centred, block.dtype.type(factor), out=out[:, span], casting="same_kind")
         out[is_blank] = 0
@@ -348,7 +356,3 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
 
 def _lengths(block: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij->i", block, block))[:, None]
-
-
-def _shaped(block: Samples, rows: Rows) -> Rows:
-    return Rows(block if rows.is_sparse else block.reshape(-1, *rows.sample_shape))

@@ -39,9 +39,9 @@ from .._input import (
     result_type,
 )
 from .._runtime import serial_blas, thread_count
+from ..networks._projection import Projection
 from ._krylov import Triplets
 from ._operators import normalising_factor
-from ._projection import Projection
 from ._streamed import scaled_matrix
 from ._svd import DEFAULT_RESTARTS, DEFAULT_TOL, Solver, signs_of
 

@@ -18,7 +18,7 @@ from .._columns import ColumnStatistics, unit_factor
 from .._input import Array, Rows
 from .._matrices import gram_matrix, mirror_lower, padded_copy, sparse_kernel
 from .._runtime import require_memory
-from ._projection import Projection
+from ..networks._projection import Projection
 
 if TYPE_CHECKING:
     from .._core.interface import Operator

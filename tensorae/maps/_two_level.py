@@ -195,7 +195,11 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
         self._leaf_of_node[self.leaf_nodes_] = np.arange(n)
 
         sums, hits = group_sums(rows, leaves, n, copies, n_threads)
-        squares = _in_widths(sums / hits, errors)
+        means, limit = sums / hits, 3 * np.quantile(errors, 1 - _OUTLIER_SHARE)
+        if errors.max() > limit > 0:  # an outlier must not drag its node's other rows away
+            pulls = copies * np.maximum(limit / np.maximum(errors, limit), 1e-50) ** 2
+            means = np.divide(*group_sums(rows, leaves, n, pulls, n_threads))
+        squares = _in_widths(means, np.minimum(errors, limit))
         masses = np.bincount(leaves, damped) if self.weighted else np.ones(n)
         if self.linkage == "density":
             tree = agglomerate(squares, masses, "density")
@@ -289,5 +293,4 @@ def _in_widths(means: Array, errors: Array) -> Array:
     squares = _squared_distances(means * unit)
     # Where most nodes hold one row the errors vanish; the spacing of the nodes then sets the width.
     spacing = np.median(np.partition(squares, min(1, len(means) - 1), axis=1)[:, :2].max(axis=1))
-    errors = np.minimum(errors, 3 * np.quantile(errors, 1 - _OUTLIER_SHARE))
     return squares / (_WIDTH * max(np.mean((errors * unit) ** 2), spacing / 6, 1e-200))

@@ -12,7 +12,7 @@ from .._columns import unit_factor
 from .._input import Array, Indices, Rows
 from .._runtime import thread_count
 from ..features._neighbours import Points
-from ..features._projection import Projection
+from ..networks._projection import Projection
 from ._linkage import merge_costs
 
 _CLEAR_GAP = 0.25

@@ -11,7 +11,7 @@ from .._input import Array, Indices, Rows
 from .._matrices import gram_matrix
 from .._runtime import short_steps
 from ..features._neighbours import CelledPoints, Points, checked_distances, exact_rows
-from ..features._projection import Projection
+from ..networks._projection import Projection
 
 _CELL_SIZE = 64
 _SKETCH_WIDTH = 96

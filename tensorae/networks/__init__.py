@@ -2,5 +2,6 @@
 
 from ._autoencoder import TensorAutoencoder
 from ._classifier import TensorClassifier
+from ._patches import PatchAutoencoder
 
-__all__ = ["TensorAutoencoder", "TensorClassifier"]
+__all__ = ["PatchAutoencoder", "TensorAutoencoder", "TensorClassifier"]

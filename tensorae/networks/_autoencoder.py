@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -46,6 +47,8 @@ from ..algebra import TensorMetric
 from ..algebra._indexing import ShapeLike, as_shape
 from ..algebra._metric import Sigma
 from ._examples import Examples
+from ._factored import FactoredLayer, default_ranks, training_reals, unrolled_factored_layers
+from ._geometry import LONGEST_CHANNEL_MODE
 from ._initial import unrolled_layers
 from ._layers import Stack, unusable_input
 from ._scaling import learn_scaling
@@ -61,7 +64,7 @@ TRAINING_CONSTRAINTS = {
 }
 
 _WIDEST_DEFAULT = 512
-_LONGEST_CHANNEL_MODE = 4
+_ELEMENTS_IN_A_BATCH = 2**24
 
 
 class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -105,7 +108,10 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         λ of eq. 12. The loss beside it is summed over a sample's elements.
     tied_weights : bool
         Each decoder uses its encoder's weights, transposed.
-    weights : {"dense"}
+    weights : {"dense", "factored"}
+        "factored" makes each weight tensor a product of one small matrix for each mode, started
+        from the data's mode-wise SVD. Each hidden shape then needs one length for each mode; the
+        default is a quarter of each. A table has one mode, so for it the two are the same.
     scaling : {"auto", "feature", "shared", None}
         Learned in ``fit`` and undone on the way out. "feature" divides each element by its own
         range, "shared" divides all by one. "auto" is "feature" for tables, unless ``sigma``
@@ -115,8 +121,9 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     n_epochs : "auto" or int
         Passes per layer, and for fine-tuning. Only "auto" holds out validation rows and stops by
         them. 0 leaves the weights as they were drawn.
-    batch_size : int
-        The most rows in a batch; an epoch's batches are equal in size.
+    batch_size : "auto" or int
+        The most rows in a batch; an epoch's batches are equal in size. "auto" is 128, and for
+        factored weights fewer if the samples are large.
     learning_rate : "auto" or float
         Adam's peak rate; "auto" sets it per layer from the input's width. For "gd" a number is
         constant, and "auto" adapts it to the loss.
@@ -144,7 +151,8 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     metric_ : TensorMetric
     weights_, biases_ : lists of read-only arrays
         Encoders from the input up, then decoders down, in scaled units. A weight tensor has shape
-        ``(n_outputs, *input_shape)``, as `multi_dot` takes it.
+        ``(n_outputs, *input_shape)``, as `multi_dot` takes it; a factored one is a list of one
+        ``(output length, input length)`` matrix for each mode.
     offset_, scale_ : arrays in the sample's shape
         The network sees ``(X - offset_) / scale_``.
     loss_curve_ : list of floats
@@ -170,10 +178,10 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         "sparsity_target": [Interval(Real, 0, 1, closed="neither"), None],
         "contraction": [NOT_NEGATIVE],
         "tied_weights": ["boolean"],
-        "weights": [StrOptions({"dense"})],
+        "weights": [StrOptions({"dense", "factored"})],
         "scaling": [StrOptions({"auto", "feature", "shared"}), None],
         "solver": [StrOptions(set(N_PLANES))],
-        "batch_size": [COUNT],
+        "batch_size": [AUTO, COUNT],
         "threshold": [NOT_NEGATIVE],
         "fine_tune": ["boolean"],
         "validation_fraction": [SHARE],
@@ -206,7 +214,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         scaling: str | None = "auto",
         solver: str = "adam",
         n_epochs: int | str = "auto",
-        batch_size: int = 128,
+        batch_size: int | str = "auto",
         learning_rate: float | str = "auto",
         threshold: float = 0.0,
         fine_tune: bool = True,
@@ -288,13 +296,17 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         return self
 
     def _fit(self, examples: Examples) -> None:
-        examples = examples.merged(self.batch_size)
+        examples = examples.merged(self._batch_size(examples.rows.sample_shape))
         self._start(examples)
         depth = len(self.hidden_shapes_)
         for level in range(depth):
             self._train_stage(examples, level)
         if depth > 1 and self.fine_tune:
             self._train_stage(examples)
+
+    def _train_further(self, examples: Examples) -> None:
+        self._check_continuation(examples)
+        self._train_stage(examples)
 
     def _train_stage(self, examples: Examples, level: int | None = None) -> None:
         name = "fine-tuning" if level is None else f"layer {level + 1}"
@@ -306,15 +318,15 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         """Settle the architecture, learn the scaling and draw the weights."""
         rows, n_threads = examples.rows, thread_count(self.n_threads)
         self.sample_shape_ = rows.sample_shape
-        self.hidden_shapes_ = self._resolve_hidden_shapes(rows.n_columns)
+        self.hidden_shapes_ = self._resolve_hidden_shapes()
         self.metric_ = TensorMetric(rows.sample_shape, self._resolve_sigma(rows.sample_shape))
         output_activation = self.output_activation
         if output_activation == "auto":
             output_activation = "sigmoid" if self.loss == "cross_entropy" else "linear"
         self._check_combinations(output_activation)
-        widths = [rows.n_columns, *map(math.prod, self.hidden_shapes_)]
+        shapes = [rows.sample_shape, *self.hidden_shapes_]
         dtype = np.dtype(np.float64 if self.precision == "float64" else np.float32)
-        self._require_memory(widths, min(self.batch_size, rows.n_rows), dtype.itemsize)
+        self._require_memory(shapes, min(self._batch_size(shapes[0]), rows.n_rows), dtype.itemsize)
 
         statistics = column_statistics(rows, examples.weights, n_threads)
         kind = self.scaling
@@ -333,8 +345,11 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             raise unusable_input(rows)
 
         self._seed, self._n_online_steps = draw_seed(self.random_state), 0
-        layers = unrolled_layers(
-            widths,
+        if self._is_factored(shapes[0]):
+            unroll = partial(unrolled_factored_layers, shapes, rows)
+        else:
+            unroll = partial(unrolled_layers, list(map(math.prod, shapes)), n_threads=n_threads)
+        layers = unroll(
             scaling,
             self.activation,
             output_activation,
@@ -342,31 +357,53 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             dtype=dtype,
             n_planes=N_PLANES[self.solver],
             seed=self._seed,
-            n_threads=n_threads,
         )
         self._stack = Stack(layers, scaling, self.precision)
         self._input_dtype = np.result_type(rows.dtype, dtype)
         self.history_: list[History] = []
 
-    def _resolve_hidden_shapes(self, n_columns: int) -> list[Shape]:
-        shapes = self.hidden_shapes
-        if shapes is None:
-            shapes = min(_WIDEST_DEFAULT, -(-n_columns // 2))
-        shapes = list(shapes) if np.iterable(shapes) else [shapes]
+    def _is_factored(self, shape: Shape) -> bool:
+        return self.weights == "factored" and len(shape) > 1
+
+    def _batch_size(self, shape: Shape) -> int:
+        if not isinstance(self.batch_size, str):
+            return self.batch_size
+        if not self._is_factored(shape):
+            return 128
+        return min(128, max(2, _ELEMENTS_IN_A_BATCH // math.prod(shape)))
+
+    def _resolve_hidden_shapes(self) -> list[Shape]:
+        given, sample, is_factored = (
+            self.hidden_shapes,
+            self.sample_shape_,
+            self._is_factored(self.sample_shape_),
+        )
+        if given is None:
+            half = min(_WIDEST_DEFAULT, -(-math.prod(sample) // 2))
+            return [default_ranks(sample) if is_factored else (half,)]
+        listed = list(given) if np.iterable(given) else [given]
+        shapes = [as_shape(shape, "Each of hidden_shapes") for shape in listed]
         if not shapes:
             raise ValueError("hidden_shapes needs at least one layer.")
-        return [as_shape(shape, "Each of hidden_shapes") for shape in shapes]
+        if is_factored and any(len(shape) != len(sample) for shape in shapes):
+            raise ValueError(
+                f"With weights='factored', each of hidden_shapes needs one length for each mode of "
+                f"the samples {sample}, such as [{default_ranks(sample)}]; got {given!r}."
+            )
+        return shapes
 
     def _resolve_sigma(self, shape: Shape) -> Sigma:
         if not isinstance(self.sigma, str):
             return self.sigma
         if len(shape) == 1 or self.loss == "cross_entropy":
             return 0.0
-        return tuple(float(length > _LONGEST_CHANNEL_MODE) for length in shape)
+        return tuple(float(length > LONGEST_CHANNEL_MODE) for length in shape)
 
     def _check_combinations(self, output_activation: str) -> None:
         if self.noise_kind == "masking" and self.noise >= 1:
             raise ValueError(f"Masking noise is a share and must be below 1; got {self.noise}.")
+        if self.contraction and self._is_factored(self.sample_shape_):
+            raise ValueError("contraction needs weights='dense'. Use noise or sparsity instead.")
         if self.sparsity_target is not None and self.activation != "sigmoid":
             raise ValueError("sparsity_target needs activation='sigmoid'; leave it None for L1.")
         if self.loss == "cross_entropy" and output_activation != "sigmoid":
@@ -379,13 +416,14 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         top = self._stack.layers[-1]
         self._check_combinations(top.activation)
         if (
-            self._resolve_hidden_shapes(top.n_outputs) != self.hidden_shapes_
+            self._resolve_hidden_shapes() != self.hidden_shapes_
             or self.activation != self._stack.layers[0].activation
             or self.tied_weights != top.transposed
+            or self._is_factored(self.sample_shape_) != isinstance(top, FactoredLayer)
         ):
             raise ValueError(
-                "hidden_shapes, activation and tied_weights cannot change once a model is fitted. "
-                "Call fit to start again."
+                "hidden_shapes, activation, weights and tied_weights cannot change once a model is "
+                "fitted. Call fit to start again."
             )
         statistics = column_statistics(
             examples.rows, examples.weights, thread_count(self.n_threads)
@@ -393,20 +431,25 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         if self._stack.scaling.largest_scaled(statistics) >= _core.kernels(top.dtype).INPUT_LIMIT:
             raise unusable_input(examples.rows)
 
-    def _require_memory(self, widths: list[int], batch_size: int, itemsize: int) -> None:
-        n_weights = sum(a * b for a, b in pairwise(widths)) * (1 if self.tied_weights else 2)
-        require_memory(
-            itemsize * (4 * n_weights + 5 * batch_size * sum(widths)),
-            f"Training {n_weights:,} weights, from shape {self.sample_shape_} to "
-            f"{self.hidden_shapes_},",
-            "Use smaller hidden_shapes, tied_weights=True, or a smaller batch_size.",
-        )
+    def _require_memory(self, shapes: list[Shape], batch_size: int, itemsize: int) -> None:
+        what, cure = "Training", "Use smaller hidden_shapes or a smaller batch_size."
+        if self._is_factored(shapes[0]):
+            n_reals = training_reals(shapes, batch_size, thread_count(self.n_threads))
+        else:
+            widths = list(map(math.prod, shapes))
+            n_weights = sum(a * b for a, b in pairwise(widths)) * (1 if self.tied_weights else 2)
+            n_reals = 4 * n_weights + 5 * batch_size * sum(widths)
+            what = f"Training {n_weights:,} weights"
+            cure = (
+                "Use weights='factored' for tensors, smaller hidden_shapes, or tied_weights=True."
+            )
+        require_memory(itemsize * n_reals, f"{what}, from shape {shapes[0]} to {shapes[1:]},", cure)
 
     def _solver(self) -> Solver:
         return Solver(
             name=self.solver,
             n_epochs=self.n_epochs,
-            batch_size=self.batch_size,
+            batch_size=self._batch_size(self.sample_shape_),
             learning_rate=self.learning_rate,
             n_threads=thread_count(self.n_threads),
             verbose=self.verbose,
@@ -511,9 +554,11 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         return [loss for stage in self.history_ for loss in stage.losses]
 
     @property
-    def weights_(self) -> list[Array]:
+    def weights_(self) -> list[Array | list[Array]]:
         return [
-            read_only(layer.matrix.T.reshape(-1, *shape))
+            [read_only(factor if layer.expands else factor.T) for factor in layer.factors]
+            if isinstance(layer, FactoredLayer)
+            else read_only(layer.matrix.T.reshape(-1, *shape))
             for layer, shape in zip(self._stack.layers, self._unrolled_shapes()[:-1], strict=True)
         ]
 

@@ -1,11 +1,12 @@
-"""A softmax layer on a pre-trained encoder, fine-tuned as a whole."""
+"""A classifier on the features of a pre-trained encoder."""
 
 from __future__ import annotations
 
 import copy
 import math
 from dataclasses import replace
-from typing import Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,58 +16,81 @@ from sklearn.base import (
     ClassifierMixin,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
-    clone,
 )
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
+from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
-from .._estimator import AUTO, SHARE, Seed, all_or_nothing, draw_seed, require_fitted
+from .._estimator import AUTO, SHARE, Seed, all_or_nothing, draw_seed, new_part, require_fitted
 from .._input import (
     Array,
     JoinedRows,
+    Rows,
     Samples,
     Shape,
+    per_row,
     read_samples,
     read_training_samples,
     read_weights,
     refuse_non_finite,
 )
 from .._runtime import thread_count
-from ..algebra import TensorMetric
 from ._autoencoder import TRAINING_CONSTRAINTS, TensorAutoencoder
 from ._examples import Examples
-from ._layers import DenseLayer, Parameters, Stack
-from ._trainer import Objective, Regularisers
+from ._fine_tuning import FineTuning, Masking
+from ._kernel_head import KernelHead, best_trial
+from ._layers import Stack
+from ._patch_features import Candidate, PatchFeatures, Trials, default_encoders
+from ._patches import PatchAutoencoder
+
+Encoder: TypeAlias = TensorAutoencoder | PatchAutoencoder
 
 # With n_epochs="auto": this many steps, within bounds on the epochs.
 _AUTO_STEPS = 4000
 _AUTO_EPOCHS = 20, 300
+_AUTO_EPOCHS_ON_PATCHES = 10, 300
 _DEFAULT_WIDTHS = 128, 512
+_WIDTH_ON_PATCHES = 256
+_TRIAL_ROWS, _TRIAL_ELEMENTS = 1500, 2**25
+_FEWEST_ROWS_TO_CHOOSE = 30
+_MOST_KERNEL_ROWS = 12_000  # the kernel's matrix then takes 0.6 GB
+_MOST_KEPT_FEATURES = 2**29  # of a stream; more are computed again in each epoch
 
 
 class TensorClassifier(
     ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator
 ):
-    """Pre-trains an auto-encoder, adds a softmax layer, and fine-tunes every layer (section 3.4).
+    """Pre-trains an auto-encoder without the labels, then learns the classes from its codes.
 
-    Fine-tuning uses the encoder's solver, batch size and precision.
+    A `TensorAutoencoder` gets a softmax layer, and every layer is fine-tuned (section 3.4) with the
+    encoder's solver, batch size and precision. A `PatchAutoencoder` stays as it is. Up to 12,000
+    samples, its features go to a ridge regression with a Gaussian kernel, which keeps the features
+    of the training samples; beyond that, to one hidden layer and a softmax layer.
 
     Parameters
     ----------
-    encoder : TensorAutoencoder, optional
+    encoder : TensorAutoencoder or PatchAutoencoder, optional
         It is copied, never changed. A fitted one is not pre-trained again; wrap it in
         scikit-learn's ``FrozenEstimator`` to keep it fitted through ``clone``. Where it leaves
         ``hidden_shapes``, ``random_state`` or ``n_threads`` unset, the classifier sets them.
+        By default, where neighbouring elements are alike, two patch encoders are tried on
+        validation rows, alone and together, against the plain elements. Other data gets a
+        `TensorAutoencoder`.
+    mirror : "auto" or bool
+        For a patch encoder: add each sample's features to those of its mirror image, left to
+        right. "auto" does so if validation rows gain by it.
+    head : {"auto", "kernel", "network"}
+        For a patch encoder. "auto" also takes the network if an argument below asks for one.
     n_epochs : "auto" or int
         Passes of fine-tuning.
     learning_rate : "auto" or float
     noise, dropout : "auto" or float
         The shares of each sample, and of the hidden units, that are masked in fine-tuning. "auto"
-        goes up to 0.5 as the samples get larger and fewer.
+        chooses between a strong and a weak setting on validation rows.
     label_smoothing : float
-        The share of each label that is spread over all classes.
+        The share of each label that is spread over all classes in fine-tuning.
     weight_decay : float
     random_state : int, RandomState or Generator, optional
     n_threads : int, optional
@@ -75,8 +99,13 @@ class TensorClassifier(
     Attributes
     ----------
     classes_ : array
-    encoder_ : TensorAutoencoder
-        As it was before fine-tuning.
+    encoder_ : TensorAutoencoder or PatchAutoencoder
+        As it was before any fine-tuning.
+    encoders_ : list
+        That encoder, and the second one if the default found two patch encoders best together.
+    mirror_ : bool
+    regularization_ : dict
+        What was used: the kernel's ``ridge``, or the network's ``noise`` and ``dropout``.
     sample_shape_ : tuple
     loss_curve_ : list of floats
         The training loss of each epoch of fine-tuning.
@@ -84,17 +113,25 @@ class TensorClassifier(
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **TRAINING_CONSTRAINTS,
-        "encoder": [TensorAutoencoder, FrozenEstimator, None],
+        "encoder": [TensorAutoencoder, PatchAutoencoder, FrozenEstimator, None],
+        "mirror": [AUTO, "boolean"],
+        "head": [StrOptions({"auto", "kernel", "network"})],
         "noise": [AUTO, SHARE],
         "dropout": [AUTO, SHARE],
         "label_smoothing": [SHARE],
     }
     sample_shape_: Shape
+    encoders_: list[Encoder]
+    loss_curve_: list[float]
+    _features: PatchFeatures | None
+    _head: Stack | KernelHead
 
     def __init__(
         self,
-        encoder: TensorAutoencoder | None = None,
+        encoder: Encoder | None = None,
         *,
+        mirror: bool | str = "auto",
+        head: str = "auto",
         n_epochs: int | str = "auto",
         learning_rate: float | str = "auto",
         noise: float | str = "auto",
@@ -106,6 +143,8 @@ class TensorClassifier(
         verbose: bool = False,
     ) -> None:
         self.encoder = encoder
+        self.mirror = mirror
+        self.head = head
         self.n_epochs = n_epochs
         self.learning_rate = learning_rate
         self.noise = noise
@@ -116,6 +155,8 @@ class TensorClassifier(
         self.n_threads = n_threads
         self.verbose = verbose
 
+    # ---- Training ----
+
     def fit(
         self,
         X: Samples,
@@ -123,7 +164,7 @@ class TensorClassifier(
         X_unlabeled: Samples | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> TensorClassifier:
-        """Pre-train on X and X_unlabeled together, then fine-tune on X and y.
+        """Pre-train on X and X_unlabeled together, then learn from X and y.
 
         A fitted encoder is pre-trained further only if there is X_unlabeled. Each unlabelled sample
         weighs as much as the mean labelled one.
@@ -132,9 +173,14 @@ class TensorClassifier(
             rows = read_training_samples(self, X)
             labels = self._read_labels(y, rows.n_rows)
             labelled = Examples(rows, read_weights(sample_weight, rows.n_rows), labels)
+            everything, given = self._joined(labelled, X_unlabeled), self._given_encoder()
             seed = draw_seed(self._seed_source())
-            self.encoder_ = self._pretrain(labelled, X_unlabeled, seed)
-            self._fine_tune(labelled.merged(self.encoder_.batch_size), seed)
+            is_table = rows.is_sparse or hasattr(self, "feature_names_in_")
+            tries_patches = isinstance(given, PatchAutoencoder) or (given is None and not is_table)
+            if tries_patches and (chosen := self._choose_patches(labelled, everything, seed)):
+                self._fit_on_patches(labelled, chosen, seed)
+            else:
+                self._fit_dense(labelled, everything, seed)
         return self
 
     def _read_labels(self, y: ArrayLike, n_rows: int) -> Array:
@@ -147,20 +193,7 @@ class TensorClassifier(
             raise ValueError("y has only 1 class; a classifier needs at least two.")
         return labels
 
-    def _given_encoder(self) -> TensorAutoencoder:
-        encoder = (
-            self.encoder.estimator if isinstance(self.encoder, FrozenEstimator) else self.encoder
-        )
-        if encoder is not None and not isinstance(encoder, TensorAutoencoder):
-            raise ValueError(f"encoder must be a TensorAutoencoder; got {encoder!r}.")
-        return TensorAutoencoder() if encoder is None else encoder
-
-    def _seed_source(self) -> Seed:
-        if self.random_state is None:
-            return copy.deepcopy(self._given_encoder().random_state)
-        return self.random_state
-
-    def _pretrain(self, labelled: Examples, X_unlabeled: Samples, seed: int) -> TensorAutoencoder:
+    def _joined(self, labelled: Examples, X_unlabeled: Samples) -> Examples:
         rows, weights = labelled.rows, labelled.weights
         if X_unlabeled is not None and np.shape(X_unlabeled)[:1] != (0,):
             unlabelled = read_samples(self, X_unlabeled, "X_unlabeled")
@@ -168,32 +201,46 @@ class TensorClassifier(
             rows = JoinedRows([rows, unlabelled])
             if weights is not None:
                 weights = np.append(weights, np.full(unlabelled.n_rows, weights.mean()))
+        return Examples(rows, weights)
 
-        given = self._given_encoder()
-        is_fitted = hasattr(given, "sample_shape_")
-        encoder = copy.deepcopy(given) if is_fitted else clone(given)
-        encoder.verbose = encoder.verbose or self.verbose
-        if encoder.n_threads is None:
-            encoder.n_threads = self.n_threads
-        encoder._validate_params()
-        if is_fitted:
+    def _given_encoder(self) -> Encoder | None:
+        given = (
+            self.encoder.estimator if isinstance(self.encoder, FrozenEstimator) else self.encoder
+        )
+        if given is not None and not isinstance(given, TensorAutoencoder | PatchAutoencoder):
+            raise ValueError(
+                f"encoder must be a TensorAutoencoder or a PatchAutoencoder; got {given!r}."
+            )
+        return given
+
+    def _seed_source(self) -> Seed:
+        if self.random_state is None:
+            return copy.deepcopy(getattr(self._given_encoder(), "random_state", None))
+        return self.random_state
+
+    def _pretrained(self, template: Any, everything: Examples, is_more: bool, seed: int) -> Any:
+        """A fitted copy of an encoder. is_more: there are unlabelled samples."""
+        if hasattr(template, "sample_shape_"):
+            encoder = copy.deepcopy(template)
             self._check_fitted_encoder(encoder)
-            encoder._check_continuation(Examples(rows, weights))
-            if rows is not labelled.rows:
-                encoder._train_stage(Examples(rows, weights))
+            encoder.verbose = encoder.verbose or self.verbose
+            encoder.n_threads = self.n_threads if encoder.n_threads is None else encoder.n_threads
+            encoder._validate_params()
+            if is_more:
+                encoder._train_further(everything)
             return encoder
-
-        if encoder.random_state is None:
-            encoder.random_state = seed
-        if encoder.hidden_shapes is None:  # classes need room that reconstruction does not
-            encoder.hidden_shapes = [int(np.clip(4 * rows.n_columns, *_DEFAULT_WIDTHS))]
-        encoder._fit(Examples(rows, weights))
+        encoder = new_part(template, seed, self.n_threads, self.verbose)
+        encoder._validate_params()
+        if getattr(encoder, "hidden_shapes", ()) is None and encoder.weights == "dense":
+            # Classes need room that reconstruction does not.
+            encoder.hidden_shapes = [int(np.clip(4 * everything.rows.n_columns, *_DEFAULT_WIDTHS))]
+        encoder._fit(everything)
         for name in "n_features_in_", "feature_names_in_":
             if hasattr(self, name):
                 setattr(encoder, name, getattr(self, name))
         return encoder
 
-    def _check_fitted_encoder(self, encoder: TensorAutoencoder) -> None:
+    def _check_fitted_encoder(self, encoder: Encoder) -> None:
         if encoder.sample_shape_ != self.sample_shape_:
             raise ValueError(
                 f"X has samples of shape {self.sample_shape_}, but the encoder was fitted on "
@@ -203,78 +250,160 @@ class TensorClassifier(
         if names[0] is not None and names[1] is not None and list(names[0]) != list(names[1]):
             raise ValueError("X must have the columns that the encoder was fitted on, in order.")
 
-    def _fine_tune(self, examples: Examples, seed: int) -> None:
-        encoder, n_classes = self.encoder_, len(self.classes_)
-        layers = copy.deepcopy(encoder._stack.layers[: len(encoder.hidden_shapes_)])
-        for layer in layers:  # drop any solver state that partial_fit left
-            layer.weights.set_planes(1)
-            layer.bias.set_planes(1)
-        n_codes, dtype = layers[-1].n_outputs, layers[-1].dtype
-        layers.append(
-            DenseLayer(
-                Parameters(n_codes, n_classes, dtype), Parameters(1, n_classes, dtype), "linear"
-            )
-        )
-        self._stack = Stack(layers, encoder._stack.scaling, encoder.precision)
-
-        noise, dropout = self._masked_shares(examples)
-        objective = Objective(
-            layers,
-            [Regularisers(masking=noise)] + [Regularisers(masking=dropout)] * (len(layers) - 1),
-            "softmax",
-            TensorMetric(n_classes, 0),
-            smoothing=self.label_smoothing,
-            weight_decay=self.weight_decay,
-        )
-        n_epochs = self.n_epochs
-        if n_epochs == "auto" and encoder.solver == "adam":
-            n_batches = math.ceil(len(examples.counted()) / encoder.batch_size)
-            n_epochs = int(np.clip(_AUTO_STEPS // n_batches, *_AUTO_EPOCHS))
-        solver = replace(
-            encoder._solver(),
-            n_epochs=n_epochs,
-            learning_rate=self.learning_rate,
-            n_threads=self._thread_count(),
-            threshold=0.0,
-        )
-        self.loss_curve_ = solver.solve("classifier", self._stack, objective, examples, seed).losses
-
-    def _masked_shares(self, examples: Examples) -> tuple[float, float]:
+    def _fit_dense(self, labelled: Examples, everything: Examples, seed: int) -> None:
+        given, is_more = self._given_encoder(), everything.rows is not labelled.rows
+        encoder = self._pretrained(given or TensorAutoencoder(), everything, is_more, seed)
+        if hasattr(given, "sample_shape_"):
+            encoder._check_continuation(labelled)
+        self.encoders_, self._features = [encoder], None
+        examples = labelled.merged(encoder._solver().batch_size)
         n_columns = examples.rows.n_columns
         dropout = min(0.5, 1.25 * math.sqrt(n_columns / len(examples.counted())))
         # Masking needs other elements that tell the same story. Few columns do not, and those of a
         # table do so less than neighbouring pixels.
         noise = dropout * min(1, n_columns / 128) / (2 if len(self.sample_shape_) == 1 else 1)
-        return (
-            noise if isinstance(self.noise, str) else self.noise,
-            dropout if isinstance(self.dropout, str) else self.dropout,
+        self._fine_tune(encoder, examples, Masking(noise, dropout), _AUTO_EPOCHS, seed)
+
+    def _choose_patches(
+        self, labelled: Examples, everything: Examples, seed: int
+    ) -> Candidate | None:
+        """The best kind of patch features, unless the default finds that none suits the data."""
+        rows, given = labelled.rows, self._given_encoder()
+        most = max(_FEWEST_ROWS_TO_CHOOSE, _TRIAL_ELEMENTS // rows.n_columns)
+        numbers = labelled.drawn(min(_TRIAL_ROWS, most), seed)
+        if given is None and len(numbers) < _FEWEST_ROWS_TO_CHOOSE:
+            return None
+        refuse_non_finite(rows)
+        some = labelled.of(rows.subset(numbers), numbers)
+        if not (templates := [given] if given else default_encoders(some.rows)):
+            return None
+        is_more = everything.rows is not rows
+        encoders = [self._pretrained(model, everything, is_more, seed) for model in templates]
+        trials = Trials(some, len(self.classes_), self._thread_count(encoders[0]))
+        best = trials.best(encoders, self.mirror, may_join=self._takes_kernel(labelled))
+        return best if given or best.trial.loss < trials.loss_without_patches() else None
+
+    def _fit_on_patches(self, labelled: Examples, chosen: Candidate, seed: int) -> None:
+        self.encoders_, self._features = chosen.features.encoders, chosen.features
+        n_threads, n_classes = self._thread_count(self.encoder_), len(self.classes_)
+        as_bytes = partial(chosen.features.as_bytes, n_threads=n_threads)
+        if self._takes_kernel(labelled):
+            trial, examples = best_trial(chosen.examples, n_classes, n_threads), chosen.examples
+            if (n_counted := len(labelled.counted())) > examples.rows.n_rows:
+                numbers = labelled.drawn(n_counted, seed)
+                rows = labelled.rows.selected(numbers).mapped(as_bytes).in_memory()
+                examples = labelled.of(rows, numbers)
+            self._head = KernelHead.fit(examples, n_classes, trial, n_threads)
+            self.regularization_, self.loss_curve_ = {"ridge": trial.ridge}, []
+            return
+        rows = labelled.rows.mapped(as_bytes)
+        if rows.n_rows * rows.n_columns <= _MOST_KEPT_FEATURES and not rows.is_on_cluster:
+            rows = rows.in_memory()
+        untrained = TensorAutoencoder(
+            [_WIDTH_ON_PATCHES], tied_weights=True, scaling="shared", random_state=seed
+        ).set_params(n_threads=n_threads, verbose=self.verbose)
+        untrained._start(chosen.examples)
+        examples = replace(labelled, rows=rows)
+        self._fine_tune(untrained, examples, Masking(0.2, 0.3), _AUTO_EPOCHS_ON_PATCHES, seed)
+
+    def _takes_kernel(self, examples: Examples) -> bool:
+        if self.head != "auto":
+            return self.head == "kernel"
+        settings = {self.n_epochs, self.learning_rate, self.noise, self.dropout}
+        is_default = settings == {"auto"} and not self.weight_decay
+        return is_default and len(examples.counted()) <= _MOST_KERNEL_ROWS
+
+    def _fine_tune(
+        self,
+        start: TensorAutoencoder,
+        examples: Examples,
+        strong: Masking,
+        auto_epochs: tuple[int, int],
+        seed: int,
+    ) -> None:
+        solver, n_epochs = start._solver(), self.n_epochs
+        if n_epochs == "auto" and solver.name == "adam":
+            n_batches = math.ceil(len(examples.counted()) / solver.batch_size)
+            n_epochs = int(np.clip(_AUTO_STEPS // n_batches, *auto_epochs))
+        solver = replace(
+            solver,
+            n_epochs=n_epochs,
+            learning_rate=self.learning_rate,
+            n_threads=self._thread_count(start),
+            threshold=0.0,
         )
+        options = [
+            Masking(
+                share * strong.noise if isinstance(self.noise, str) else self.noise,
+                share * strong.dropout if isinstance(self.dropout, str) else self.dropout,
+            )
+            for share in (1, 0.25)
+        ]
+        whole = start._stack
+        hidden = Stack(whole.layers[: len(start.hidden_shapes_)], whole.scaling, start.precision)
+        tuning = FineTuning(
+            solver, len(self.classes_), self.label_smoothing, self.weight_decay, seed
+        )
+        self._head, used, self.loss_curve_ = tuning.run(
+            hidden, examples, list(dict.fromkeys(options))
+        )
+        self.regularization_ = {"noise": float(used.noise), "dropout": float(used.dropout)}
 
-    def _thread_count(self) -> int:
-        return thread_count(self.encoder_.n_threads if self.n_threads is None else self.n_threads)
+    def _thread_count(self, encoder: Encoder) -> int:
+        return thread_count(encoder.n_threads if self.n_threads is None else self.n_threads)
 
-    def _forward(self, X: Samples, span: slice) -> Array:
+    # ---- Using the model ----
+
+    def _forward(self, X: Samples, to_logits: bool) -> Array:
         require_fitted(self)
-        rows, top = read_samples(self, X), self._stack.layers[span][-1]
-        out = np.empty((rows.n_rows, top.n_outputs), top.dtype)
-        return self._stack.apply(rows, span, out, self._thread_count())
+        rows, head = read_samples(self, X), self._head
+        n_threads = self._thread_count(self.encoder_)
+        width = len(self.classes_) if to_logits else self._n_features_out
+        if self._features is None and isinstance(head, Stack):
+            out = np.empty((rows.n_rows, width), head.layers[-1].dtype)
+            return head.apply(rows, slice(None if to_logits else -1), out, n_threads)
+        assert self._features is not None
+        out = np.empty(
+            (rows.n_rows, width), np.float32 if to_logits else self._features.factor.dtype
+        )
+        for span, levels in self._features.parts(rows, n_threads):
+            if not to_logits:
+                out[span] = self._features.standardised(levels)
+            elif isinstance(head, KernelHead):
+                out[span] = head.logits(levels, n_threads)
+            else:
+                head.apply(Rows(levels), slice(None), out[span], n_threads)
+        return out
 
+    @per_row
     def predict(self, X: Samples) -> Array:
         """The most probable class of each sample."""
-        best = self._forward(X, slice(None)).argmax(axis=1)
+        best = self._forward(X, to_logits=True).argmax(axis=1)
         return self.classes_[best]
 
+    @per_row
     def predict_proba(self, X: Samples) -> Array:
         """Probabilities of shape (n_samples, n_classes), in the order of ``classes_``."""
-        return softmax(self._forward(X, slice(None)).astype(np.float64), axis=1)
+        return softmax(self._forward(X, to_logits=True).astype(np.float64), axis=1)
 
+    @per_row
     def transform(self, X: Samples) -> Array:
-        """The fine-tuned codes that the softmax layer sees, one flat row per sample."""
-        return self._forward(X, slice(-1))
+        """One flat row per sample: the fine-tuned codes, or the standardised patch features."""
+        return self._forward(X, to_logits=False)
+
+    @property
+    def encoder_(self) -> Encoder:
+        return self.encoders_[0]
+
+    @property
+    def mirror_(self) -> bool:
+        return self._features is not None and self._features.is_mirrored
 
     @property
     def _n_features_out(self) -> int:
-        return self._stack.layers[-1].n_inputs
+        if self._features is None and isinstance(self._head, Stack):
+            return self._head.layers[-1].n_inputs
+        return sum(encoder._n_features_out for encoder in self.encoders_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

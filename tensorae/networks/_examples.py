@@ -43,6 +43,12 @@ class Examples:
         weights, labels = (None if a is None else a[numbers] for a in (self.weights, self.labels))
         return Examples(rows, weights, labels)
 
+    def drawn(self, at_most: int, seed: int) -> Indices:
+        """The rising numbers of some random rows that have weight."""
+        counted = self.rows.n_rows if self.weights is None else np.flatnonzero(self.weights)
+        n = min(at_most, len(self.counted()))
+        return np.sort(np.random.default_rng(seed).choice(counted, n, replace=False))
+
     def split(self, fraction: float, seed: int) -> tuple[Chosen, Chosen]:
         """Training and validation rows. The latter are none if too few to judge by."""
         counted = self.counted()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,13 +11,11 @@ from .. import _core
 from .._estimator import Derived
 from .._input import Array, Rows, refuse_non_finite
 from .._matrices import aligned_zeros
+from .._runtime import WORK_PER_CALL
 from ._scaling import Scaling
 
 if TYPE_CHECKING:
     from .._core import interface
-
-# Multiply-adds in one call into the kernels: about a tenth of a second, so that Ctrl-C works.
-WORK_PER_CALL = 4 * 10**9
 
 
 class Parameters:
@@ -75,6 +73,11 @@ class DenseLayer:
     def dtype(self) -> np.dtype:
         return self.bias.array.dtype
 
+    @property
+    def work(self) -> int:
+        """For one row, in multiply-adds."""
+        return self.n_inputs * self.n_outputs
+
     def product_format(self, precision: str) -> str:
         """The number format of this layer's products."""
         if precision == "auto":
@@ -83,7 +86,7 @@ class DenseLayer:
             return "int16" if is_wide and _core.has_fast_int16() else "full"
         return precision if precision in ("int16", "bfloat16") else "full"
 
-    def kernel(self, precision: str) -> interface.Layer:
+    def kernel(self, precision: str, *factoring: Any) -> interface.Layer:
         return _core.kernels(self.dtype).Layer(
             self.weights.array,
             self.bias.array,
@@ -92,6 +95,7 @@ class DenseLayer:
             self.activation,
             self.transposed,
             self.product_format(precision),
+            *factoring,
         )
 
 
@@ -125,7 +129,7 @@ class Chain:
             (kernel_layers, scaling, keeps_zeros),
         )
         self.keeps_zeros, self.n_first_outputs = keeps_zeros, layers[0].n_outputs
-        self.row_work = sum(layer.n_inputs * layer.n_outputs + 100 for layer in layers)
+        self.row_work = sum(layer.work + 100 for layer in layers)
         self.row_size = row_size = layers[0].n_inputs + sum(layer.n_outputs for layer in layers)
         # Enough rows to repay reading the weights, and few enough to stay in cache where they can.
         self.rows_per_thread = min(192, max(2**19 // row_size, min(48, 2**23 // row_size), 1))

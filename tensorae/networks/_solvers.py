@@ -12,6 +12,7 @@ from .._estimator import progress
 from .._input import Array
 from ._averaging import AveragingTrainer
 from ._examples import Chosen, Examples
+from ._factored import FactoredLayer
 from ._layers import DenseLayer, Stack
 from ._trainer import Objective, Trainer
 
@@ -23,6 +24,9 @@ COOLING_SHARE = 0.5
 # With n_epochs="auto": the most steps at the full rate, within bounds on the epochs.
 AUTO_STEPS = 2000
 AUTO_EPOCHS = 5, 500
+FACTORED_STEPS = 200
+FACTORED_EPOCHS = 2, 20
+FACTORED_RATE = 0.003
 STEPS_BETWEEN_CHECKS = 50
 GD_AUTO_EPOCHS = 1000
 # Where the end is not known, the rate falls as 1 / sqrt(1 + steps / ONLINE_STEPS), to a tenth.
@@ -52,6 +56,8 @@ def auto_rate(layer: DenseLayer, stack: Stack) -> float:
     Adam moves each weight by about the rate, so a unit moves by up to the rate times its input's
     L1 norm. The constants are those that did best on validation rows of images, sound and tables.
     """
+    if isinstance(layer, FactoredLayer):  # it starts near its goal: a share of its entries' size
+        return FACTORED_RATE * float(np.sqrt(np.mean(layer.factors[0] ** 2)))
     width, size = float(layer.n_inputs), 1.0
     if layer is stack.layers[0]:
         size = float(np.sqrt(stack.scaling.mean_square)) or 1.0
@@ -167,7 +173,10 @@ class Solver:
         n_batches = trainer.count_batches(training)
         between_checks = -(-STEPS_BETWEEN_CHECKS // n_batches)
         checks: list[float] = []
-        for epoch in range(1, int(np.clip(AUTO_STEPS // n_batches, *AUTO_EPOCHS)) + 1):
+        n_steps, bounds = AUTO_STEPS, AUTO_EPOCHS
+        if isinstance(trainer.objective.layers[0], FactoredLayer):
+            n_steps, bounds = FACTORED_STEPS, FACTORED_EPOCHS
+        for epoch in range(1, int(np.clip(n_steps // n_batches, *bounds)) + 1):
             steps = trainer.n_steps + np.arange(n_batches)
             yield trainer.adam_epoch(training, adam_rates(steps, None))
             if epoch % between_checks:

@@ -13,9 +13,10 @@ from .._archive import Tree
 from .._checkpoints import Journal
 from .._groups import fingerprint
 from .._input import Array, Block, Indices
+from .._runtime import WORK_PER_CALL
 from ..algebra import TensorMetric
 from ._examples import Chosen, Examples, Stream
-from ._layers import WORK_PER_CALL, DenseLayer, Parameters, Stack, parameters_of
+from ._layers import DenseLayer, Parameters, Stack, parameters_of
 
 if TYPE_CHECKING:
     from .._core import interface
@@ -217,7 +218,7 @@ class Trainer:
         shares = (shares / shares.sum() * scale).astype(self.dtype)
 
         layers = self.objective.frozen + self.objective.layers
-        row_work = 3 * sum(layer.n_inputs * layer.n_outputs + 1000 for layer in layers)
+        row_work = 3 * sum(layer.work + 1000 for layer in layers)
         step_work = row_work * (self.batch_size + 16)
         rows_per_call = rows.block_rows(WORK_PER_CALL // step_work * self.batch_size)
         calls = [*range(0, n_batches, max(1, rows_per_call // self.batch_size)), n_batches]

@@ -12,15 +12,18 @@ except ImportError as error:
 from ._curves import diffusion_scatter, loss_curve, singular_values
 from ._hierarchy import dendrogram, k_curve
 from ._maps import cluster_map, component_planes, hits, umatrix
+from ._tensors import filters, reconstructions
 
 __all__ = [
     "cluster_map",
     "component_planes",
     "dendrogram",
     "diffusion_scatter",
+    "filters",
     "hits",
     "k_curve",
     "loss_curve",
+    "reconstructions",
     "singular_values",
     "umatrix",
 ]

@@ -34,19 +34,21 @@ def panels(n: int, n_across: int, size: tuple[float, float]) -> tuple[Figure, li
     return figure, [figure.add_subplot(n_down, n_across, i + 1) for i in range(n)]
 
 
-def find(model: object, kind: type[Model]) -> Model:
+def find(model: object, *kinds: type[Model]) -> Model:
     """The fitted model of that kind: this one, or a part of it, or of a pipeline's last steps."""
     waiting = [model]
     while waiting:
         part = waiting.pop()
-        if isinstance(part, kind):
+        if isinstance(part, kinds):
             require_fitted(part)
             return part
         if isinstance(part, Pipeline):
             waiting += [step for _, step in part.steps]
         elif hasattr(part, "get_params"):
             waiting += [value for name, value in vars(part).items() if name.endswith("_")]
-    raise ValueError(f"This figure needs a fitted {kind.__name__}; got {type(model).__name__}.")
+            waiting += getattr(part, "encoders_", [])[::-1]
+    names = " or ".join(kind.__name__ for kind in kinds)
+    raise ValueError(f"This figure needs a fitted {names}; got {type(model).__name__}.")
 
 
 def palette(n: int) -> Array:

@@ -36,7 +36,9 @@ def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
 
     try:
         url = "file:" + os.path.abspath(path)
-        container = av.open(url, container_options=_OPEN_OPTIONS, metadata_errors="ignore")
+        # Before version 19, PyAV refuses a file whose title or other tags are not UTF-8.
+        lenient: Any = {"metadata_errors": "ignore"} if int(av.__version__[:2]) < 19 else {}
+        container = av.open(url, "r", container_options=_OPEN_OPTIONS, **lenient)
     except (av.error.InvalidDataError, av.error.EOFError):
         raise ValueError("it is truncated, damaged or not a video") from None
     except av.error.ArgumentError:
@@ -47,11 +49,11 @@ def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
         streams = [stream for stream in container.streams.video if not stream.disposition & cover]
         if not streams:
             raise ValueError("it has no video track")
-        if streams[0].codec_context is None:
+        if (decoder := streams[0].codec_context) is None:
             raise ValueError("its codec is not one that PyAV decodes")
-        check_pixels(streams[0].height, streams[0].width)
+        check_pixels(decoder.height, decoder.width)
         check_duration((container.duration or 0) / av.time_base)
-        streams[0].codec_context.thread_count = 1  # files are read in parallel already
+        decoder.thread_count = 1  # files are read in parallel already
         try:
             yield container, streams[0]
         except av.FFmpegError as error:

@@ -171,7 +171,7 @@ def _sound_levels(path: str, timeline: Timeline, spectrogram: Spectrogram) -> Ar
     with open_video(path) as (container, _):
         if not container.streams.audio:
             raise ValueError("it has no sound track. Leave it out, or pass sound=False")
-        rate = container.streams.audio[0].rate
+        rate = container.streams.audio[0].codec_context.sample_rate
         decibels = spectrogram.of(_sound_blocks(container, rate, start), rate, end - start)
     return np.rint(WHITE * (1 + decibels / spectrogram.dynamic_range)).astype(np.uint8)
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from reference import assert_close
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
@@ -126,3 +126,11 @@ def test_parts_are_cloned_seeded_and_may_be_foreign(digits):
 def test_bad_arguments(rng, arguments, words):
     with pytest.raises(ValueError, match=words):
         hybrid(**arguments).fit(rng.normal(size=(30, 4)))
+
+
+def test_a_few_far_rows_do_not_take_a_cluster():
+    X, y = load_breast_cancer(return_X_y=True)
+    features = ta.HybridFeatures(random_state=0).fit_transform(X)
+    assert (
+        adjusted_rand_score(y, ta.TwoLevelClustering(2, random_state=0).fit_predict(features)) > 0.4
+    )

@@ -1,14 +1,17 @@
 """The kernels' losses, gradients and updates, against the equations and finite differences."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 import reference
 import scipy.sparse as sp
 from reference import assert_close
 
-from tensorae import TensorAutoencoder, TensorMetric
+from tensorae import PatchAutoencoder, TensorAutoencoder, TensorMetric
 from tensorae._input import as_rows
 from tensorae.networks._examples import Examples
+from tensorae.networks._factored import FactoredLayer
 from tensorae.networks._layers import DenseLayer, Parameters
 from tensorae.networks._trainer import Objective, Regularisers
 
@@ -34,10 +37,21 @@ MODELS = [
 ]
 
 
-def new_trainer(X, level=None, weights=None, labels=None, shapes=((3, 7), 5), **arguments):
+def new_trainer(
+    X,
+    level=None,
+    weights=None,
+    labels=None,
+    shapes=((3, 7), 5),
+    batch_size="auto",
+    kind="dense",
+    **arguments,
+):
     """A trainer for an untrained model with random biases."""
     arguments = {"solver": "gd", "precision": "float64", "random_state": 0, **arguments}
-    model = TensorAutoencoder(list(shapes), n_epochs=0, **arguments).fit(X)
+    model = TensorAutoencoder(
+        list(shapes), n_epochs=0, batch_size=batch_size, weights=kind, **arguments
+    ).fit(X)
     rng, objective = np.random.default_rng(1), model._objective(level)
     if labels is not None:
         encoders, dtype = objective.layers[: len(shapes)], objective.layers[0].dtype
@@ -53,12 +67,19 @@ def new_trainer(X, level=None, weights=None, labels=None, shapes=((3, 7), 5), **
     return model._solver().trainer(model._stack, objective, examples, seed=5)
 
 
+def full_matrix(layer):
+    if not isinstance(layer, FactoredLayer):
+        return layer.matrix
+    matrix = reduce(np.kron, layer.factors)
+    return matrix.T if layer.expands else matrix
+
+
 def literal_loss(trainer, X):
     objective, examples = trainer.objective, trainer.examples
     offset, factor = trainer.stack.scaling.offset_and_factor
     x = ((X.toarray() if sp.issparse(X) else X.reshape(len(X), -1)) - offset) * factor
     frozen, layers = (
-        [(layer.matrix, layer.bias.values[0], layer.activation) for layer in part]
+        [(full_matrix(layer), layer.bias.values[0], layer.activation) for layer in part]
         for part in (objective.frozen, objective.layers)
     )
     G = reference.metric_matrix_by_mode(objective.metric.shape, objective.metric.sigmas)
@@ -113,6 +134,27 @@ def test_autoencoder_loss_and_gradient(arguments, level, kind, rng):
     trainer = new_trainer(X, level, rng.random(23), batch_size=batch_size, **arguments)
     assert gradients(trainer)[0] == pytest.approx(literal_loss(trainer, X), rel=1e-12)
     check_finite_differences(trainer, lambda: literal_loss(trainer, X))
+
+
+@pytest.mark.parametrize("arguments", [m for m in MODELS if "contraction" not in m], ids=str)
+@pytest.mark.parametrize("level", [0, 1, None])
+def test_factored_loss_and_gradient(arguments, level, rng):
+    X, batch_size = samples(rng, "tensor"), 128 if "sparsity_target" in arguments else 11
+    trainer = new_trainer(
+        X, level, rng.random(23), None, [(3, 9, 2), (2, 3, 1)], batch_size, "factored", **arguments
+    )
+    assert gradients(trainer)[0] == pytest.approx(literal_loss(trainer, X), rel=1e-12)
+    check_finite_differences(trainer, lambda: literal_loss(trainer, X))
+
+
+def test_the_gradient_of_a_patch_model(rng):
+    model = PatchAutoencoder(3, 10, precision="float64", solver="gd", n_epochs=0)
+    model.fit(X := rng.random((4, 6, 7, 2)))
+    patches, inner = model._whitened(model._draw(as_rows(X))), model.autoencoder_
+    trainer = inner._solver().trainer(
+        inner._stack, inner._objective(), Examples(as_rows(patches)), 0
+    )
+    check_finite_differences(trainer, lambda: literal_loss(trainer, patches))
 
 
 @pytest.mark.parametrize("kind", ["tensor", "sparse"])

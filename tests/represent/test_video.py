@@ -33,8 +33,9 @@ def save(tmp_path):
         with av.open(str(tmp_path / name), "w", options=layout) as container:
             quality = {"crf": "10"} if codec.startswith("lib") else {"qmax": "2", "bf": "0"}
             stream = container.add_stream(codec, 30, options={**quality, **options})
-            stream.height, stream.width = frames[0].shape[:2]
-            stream.pix_fmt = {"png": "rgb24", "gif": "rgb8"}.get(codec, "yuv420p")
+            encoder = stream.codec_context
+            encoder.height, encoder.width = frames[0].shape[:2]
+            encoder.pix_fmt = {"png": "rgb24", "gif": "rgb8"}.get(codec, "yuv420p")
             if edit:
                 edit(stream)
             if sound:
@@ -46,7 +47,7 @@ def save(tmp_path):
             for pixels, tick in zip(frames, ticks or range(len(frames)), strict=True):
                 frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
                 frame = frame.reformat(
-                    format=stream.pix_fmt,
+                    format=encoder.pix_fmt,
                     dst_colorspace={"bt709": "ITU709"}.get(options.get("colorspace")),
                     dst_color_range={"pc": "JPEG"}.get(options.get("color_range")),
                 )
@@ -205,3 +206,11 @@ def test_the_limit_on_duration(save, refusal):
     tensorizer = VideoTensorizer().fit([save(counting(3))])
     path = save(counting(2), "long.mkv", ticks=[0, 25 * 3600 * 30])
     assert "limit is 24" in refusal(tensorizer, path)
+
+
+def test_tags_that_are_not_utf8_do_no_harm(save):
+    path = save(counting(6), edit=lambda stream: stream.metadata.update(handler_name="cafe!"))
+    want = read(path, 3)
+    assert b"cafe!" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"cafe!", b"caf\xe9!"))
+    assert_array_equal(read(path, 3), want)

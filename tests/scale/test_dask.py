@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
-from models import features, fit, low_rank, row_methods, use, with_few_landmarks
+from models import features, fit, low_rank, row_methods, use, with_small_samples
 from reference import assert_close
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -44,13 +44,6 @@ def client():
 def cluster(client):
     with client.as_current(), dask.config.set(scheduler="dask.distributed"):
         yield client
-
-
-@pytest.fixture
-def model(model):
-    if isinstance(model, ta.TensorClassifier):
-        pytest.skip("it does not take Dask arrays yet")
-    return model
 
 
 def in_blocks(X, n_rows=80):
@@ -188,8 +181,7 @@ def test_the_client_never_receives_the_data(model, cluster, monkeypatch):
     monkeypatch.setattr(Client, "gather", counted)
     X = da.random.default_rng(0).random((24_000, 16, 16), chunks=(12_000, 16, 16))
     X = X.reshape(24_000, -1) if isinstance(model, ta.TagRecommender) else X
-    monkeypatch.setattr("tensorae.recommend._recommender._MOST_STREAMED_ROWS", 300)
-    with_few_landmarks(model)
+    with_small_samples(model, monkeypatch)
     fit(model, X)
     assert 0 < sum(received) < X.nbytes / 4
 

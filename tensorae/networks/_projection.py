@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _core
 from .._input import Array, Rows
-from ..networks._layers import Chain, DenseLayer, Parameters
+from ._layers import Chain, DenseLayer, Parameters
 
 
 class Projection:
@@ -25,6 +25,7 @@ class Projection:
         *,
         for_sparse: bool,
         bias: Array | float = 0.0,
+        precision: str = "float32",
     ) -> None:
         if for_sparse:
             bias, offset = bias - np.einsum("i,ij->j", offset * factor, matrix), 0 * offset
@@ -34,7 +35,7 @@ class Projection:
         layer.matrix[...], layer.bias.values[...] = matrix, bias
         self.dtype = dtype
         self.chain = Chain(
-            [layer], [layer.kernel("float32")], np.stack([offset, factor]), for_sparse
+            [layer], [layer.kernel(precision)], np.stack([offset, factor]), for_sparse
         )
 
     def apply(self, rows: Rows, n_threads: int) -> Array:

@@ -1,0 +1,165 @@
+"""Ridge regression on the classes with a Gaussian kernel: the head for up to some thousand rows.
+
+Its leave-one-out errors come in closed form, so every row can serve as a validation row.
+"""
+
+from __future__ import annotations
+
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.linalg.lapack import spotrf, strtri
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
+
+from .. import _core
+from .._input import Array, Rows, spans
+from .._runtime import require_memory, serial_blas
+from ._examples import Examples
+from ._projection import Projection
+
+# Beside a kernel of 1 on the diagonal. Less would drown in the rounding of float32.
+RIDGES = 0.005, 0.025, 0.1
+_BAND = 512  # rows or columns that are handled at a time
+
+
+class Kernel:
+    """``exp(-|x - c|² / (4 s))`` to each centre c, where s is their mean squared length."""
+
+    def __init__(self, centres: Array) -> None:
+        self.centres, self.mean = centres, centres.mean(axis=0, dtype=np.float64)
+        squares = _squared_lengths(centres, self.mean)
+        spread = squares.mean(dtype=np.float64)
+        self.unit = (2 * spread) ** -0.5 if spread > 0 else 1.0
+        self.halves = (squares * (self.unit**2 / 2)).astype(np.float32)[:, None]
+
+    def columns(self, X: Array, n_threads: int, first: int = 0) -> Array:
+        """One for each row of X, from that centre on.
+
+        The rows of X are the weights of a layer, so that the centres can stay bytes.
+        """
+        scaled = (X - self.mean.astype(np.float32)) * np.float32(self.unit)
+        projection = Projection(
+            scaled.T,
+            self.mean,
+            np.full_like(self.mean, self.unit),
+            np.float32,
+            for_sparse=False,
+            bias=-np.square(scaled).sum(axis=1) / 2,
+            precision="int16" if _core.has_fast_int16() else "float32",
+        )
+        exponents = projection.apply(Rows(self.centres[first:]), n_threads)
+        exponents -= self.halves[first:]
+        return np.exp(exponents, out=exponents)
+
+    def lower_triangle(self, n_threads: int) -> Array:
+        K = np.zeros((len(self.centres),) * 2, np.float32)
+        for band in spans(len(K), _BAND):
+            K[band.start :, band] = self.columns(self.centres[band], n_threads, band.start)
+        return K
+
+
+def _squared_lengths(X: Array, mean: Array) -> Array:
+    parts = (X[band] - mean.astype(np.float32) for band in spans(len(X), 16))
+    return np.concatenate([np.square(part, out=part).sum(axis=1) for part in parts])
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A ridge, and how well each row was predicted from the others with it."""
+
+    loss: float
+    ridge: float
+    sharpness: float  # turns scores into logits
+
+
+@dataclass
+class KernelHead:
+    kernel: Kernel
+    coefficients: Array  # centres x classes, for logits
+    biases: Array
+
+    @classmethod
+    def fit(cls, examples: Examples, n_classes: int, trial: Trial, n_threads: int) -> KernelHead:
+        kernel, n = Kernel(examples.rows.data), examples.rows.n_rows
+        require_memory(4 * n * n, f"A kernel over {n} samples", "Use head='network'.")
+        targets, shares, weights = _targets(examples, n_classes)
+        K = kernel.lower_triangle(n_threads)
+        K[np.diag_indices(len(K))] = 1 + trial.ridge / weights
+        with serial_blas(), ThreadPoolExecutor(n_threads) as pool:
+            solution = _solve(K, targets, pool)
+        return cls(kernel, trial.sharpness * solution, trial.sharpness * shares)
+
+    def logits(self, X: Array, n_threads: int) -> Array:
+        with serial_blas():
+            return self.kernel.columns(X, n_threads).T @ self.coefficients + self.biases
+
+
+def _targets(examples: Examples, n_classes: int) -> tuple[Array, Array, Array]:
+    """Each row's class as an indicator less the classes' shares; the shares; the rows' weights."""
+    weights = np.ones(examples.rows.n_rows) if examples.weights is None else examples.weights
+    weights = np.maximum(weights / weights.mean(), 1e-12)
+    indicators = np.arange(n_classes) == np.reshape(examples.labels, (-1, 1))  # type: ignore[arg-type]
+    shares = np.average(indicators, axis=0, weights=weights)
+    return (indicators - shares).astype(np.float32), shares, weights
+
+
+def best_trial(
+    examples: Examples, n_classes: int, n_threads: int, ridges: tuple[float, ...] = RIDGES
+) -> Trial:
+    """The ridge with the lowest log loss on rows that are left out one at a time.
+
+    Their squared error would favour a ridge too high to classify well.
+    """
+    K = Kernel(examples.rows.data).lower_triangle(n_threads)
+    targets, shares, weights = _targets(examples, n_classes)
+    places = np.arange(len(K)), examples.labels
+
+    def tried(ridge: float) -> Trial:
+        system = K.copy()
+        system[np.diag_indices(len(K))] = 1 + ridge / weights
+        inverse = _inverse_factor(system)
+        errors = inverse.T @ (inverse @ targets) / np.einsum("ij,ij->j", inverse, inverse)[:, None]
+        scores = targets - errors + shares
+
+        def log_loss(sharpness: float) -> float:
+            return -float(np.mean(weights * log_softmax(sharpness * scores, axis=1)[places]))
+
+        best = minimize_scalar(log_loss, bounds=(0.1, 20), options={"xatol": 0.01})
+        return Trial(float(best.fun), ridge, float(best.x))
+
+    with serial_blas(), ThreadPoolExecutor(n_threads) as pool:
+        return min(pool.map(tried, ridges), key=lambda trial: trial.loss)
+
+
+def _inverse_factor(lower: Array) -> Array:
+    """The inverse of the Cholesky factor. The matrix is overwritten."""
+    factor = spotrf(lower.T, lower=False, overwrite_a=True)[0]
+    return strtri(factor, lower=False, overwrite_c=True)[0].T
+
+
+def _solve(K: Array, targets: Array, pool: Executor) -> Array:
+    """By Cholesky's method, in place and band by band.
+
+    LAPACK's own threads would not give the same bits at every count, nor let Ctrl-C through.
+    """
+    bands = list(spans(len(K), _BAND))
+    inverses: list[Array] = []
+
+    def reduced(band: slice, rows: slice) -> Array:
+        return K[rows, band] - K[rows, : band.start] @ K[band, : band.start].T
+
+    def factorise(band: slice, rows: slice) -> None:
+        K[rows, band] = reduced(band, rows) @ inverses[-1].T
+
+    for place, band in enumerate(bands):
+        inverses.append(_inverse_factor(reduced(band, band)))
+        list(pool.map(partial(factorise, band), bands[place + 1 :]))
+    x = targets.copy()
+    for band, inverse in zip(bands, inverses, strict=True):
+        x[band] = inverse @ (x[band] - K[band, : band.start] @ x[: band.start])
+    for band, inverse in zip(bands[::-1], inverses[::-1], strict=True):
+        x[band] = inverse.T @ (x[band] - K[band.stop :, band].T @ x[band.stop :])
+    return x.astype(np.float64)
