@@ -64,7 +64,7 @@ def cnn_rows() -> Iterator[harness.Row]:
     X, y, *test = datasets.labelled("cifar10")
     model, took = fitted(X, y)
     yield ["`TensorClassifier()`", f"{model.score(*test):.3f}", duration(took)]
-    for n_epochs in itertools.count(6, 3):
+    for n_epochs in itertools.count(4):
         start = time.perf_counter()
         network = patch_peers.trained_cnn(X, y, n_epochs, peers_gain_from_bfloat16())
         took, accuracy = time.perf_counter() - start, patch_peers.cnn_accuracy(network, *test)

@@ -69,10 +69,7 @@ cdef inline vec squared_lengths(const Block* block, Py_ssize_t line) noexcept no
             for r in range(LANES):
                 x = first_lanes(load(lines[r] + whole), block.depth - whole)
                 sums[r] += x * x
-        transpose(sums)
-    for r in range(1, LANES):
-        sums[0] += sums[r]
-    return sums[0]
+    return sum_of(sums) if block.source.across else lane_sums(sums)
 
 
 cdef inline vec read_vector(const Block* block, bint across, bint inside, Py_ssize_t line,

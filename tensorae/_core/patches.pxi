@@ -3,7 +3,7 @@
 # weighted sum of segments. Each filter serves twice, as itself and as its negative.
 
 cdef enum:
-    GATHERED_ROWS = 96
+    GATHERED_ROWS = 48  # whole tiles and whole vectors
 
 cdef struct PatchLayout:
     Py_ssize_t sample_size, size
@@ -51,27 +51,53 @@ cdef bint read_sample(const PatchLayout* layout, const RowData* rows, Py_ssize_t
     return is_usable(sample, layout.sample_size)
 
 
-cdef inline void gather_patch(const PatchLayout* layout, const real* corner,
-                              real* out) noexcept nogil:
-    """Copy a patch, less its mean and over its contrast. It reads and writes a vector too far."""
-    cdef Py_ssize_t run, j, n = layout.size, last = (layout.size - 1) // LANES * LANES
-    for run in range(layout.n_runs):
-        for j from 0 <= j < layout.run_length by LANES:
-            store(out + run * layout.run_length + j, load(corner + layout.runs[run] + j))
+cdef inline void copy_patch(const PatchLayout* layout, const real* corner,
+                            real* out) noexcept nogil:
+    """It reads and writes a vector too far."""
+    cdef Py_ssize_t run, j, length = layout.run_length, n_runs = layout.n_runs
+    cdef const Py_ssize_t* runs = layout.runs
+    cdef const real* x
+    for run in range(n_runs):
+        x = corner + runs[run]
+        store(out, load(x))
+        for j from LANES <= j < length by LANES:
+            store(out + j, load(x + j))
+        out += length
+
+
+cdef void normalise_patches(const PatchLayout* layout, real* patches,
+                            Py_ssize_t n_patches) noexcept nogil:
+    """Take away each one's mean and divide by its contrast, for LANES of them at a time."""
+    cdef Py_ssize_t first, j, r, n = layout.size, last = (layout.size - 1) // LANES * LANES
+    cdef Py_ssize_t stride = patch_stride(layout)
+    cdef ivec is_inside = less_int(lane_numbers(), splat_int(n - last))
+    cdef real means[LANES]
+    cdef real factors[LANES]
+    cdef vec sums[LANES]
+    cdef vec x, mean, factor, floor = splat(layout.contrast_floor)
+    cdef real* group
     if layout.contrast_floor < 0:
         return
-    cdef vec x, total = first_lanes(load(out + last), n - last)
-    for j from 0 <= j < last by LANES:
-        total += load(out + j)
-    cdef vec mean = splat(lane_sum(total) / n)
-    x = first_lanes(load(out + last) - mean, n - last)
-    total = x * x
-    for j from 0 <= j < last by LANES:
-        x = load(out + j) - mean
-        total += x * x
-    cdef vec factor = 1 / square_root(splat(lane_sum(total) / n + layout.contrast_floor))
-    for j from 0 <= j < n by LANES:
-        store(out + j, (load(out + j) - mean) * factor)
+    for first from 0 <= first < n_patches by LANES:
+        group = patches + first * stride
+        for r in range(LANES):
+            sums[r] = keep(is_inside, load(group + r * stride + last))
+        for j from 0 <= j < last by LANES:
+            for r in range(LANES):
+                sums[r] += load(group + r * stride + j)
+        store(means, lane_sums(sums) / splat(n))
+        for r in range(LANES):
+            x = keep(is_inside, load(group + r * stride + last) - splat(means[r]))
+            sums[r] = x * x
+        for j from 0 <= j < last by LANES:
+            for r in range(LANES):
+                x = load(group + r * stride + j) - splat(means[r])
+                sums[r] += x * x
+        store(factors, 1 / square_root(lane_sums(sums) / splat(n) + floor))
+        for r in range(LANES):
+            mean, factor = splat(means[r]), splat(factors[r])
+            for j from 0 <= j < n by LANES:
+                store(group + r * stride + j, (load(group + r * stride + j) - mean) * factor)
 
 
 cdef inline Py_ssize_t patch_stride(const PatchLayout* layout) noexcept nogil:
@@ -120,7 +146,8 @@ cdef void sum_segments(void* job_pointer, Py_ssize_t first, Py_ssize_t last,
             while start + i >= bank.starts[segment + 1]:
                 segment += 1
             gathered.sums[i] = job.sums + segment * width
-            gather_patch(&bank.layout, job.sample + bank.corners[start + i], patches + i * stride)
+            copy_patch(&bank.layout, job.sample + bank.corners[start + i], patches + i * stride)
+        normalise_patches(&bank.layout, patches, n)
         p = new_product(0, n, layer.n_outputs, layer.format, finish_patch, &gathered)
         add_term(&p, by_rows(patches, stride), weights_by_output(layer), layer.n_inputs)
         p.terms[0].packed = layer.packed
@@ -173,14 +200,19 @@ cdef void pool_alone(void* job, Py_ssize_t row, real* scratch) noexcept nogil:
 cdef void draw_patches(void* job_pointer, Py_ssize_t first, Py_ssize_t last,
                        real* sample) noexcept nogil:
     cdef DrawJob* job = <DrawJob*>job_pointer
-    cdef real* patch = sample + padded(job.layout.sample_size + LANES)
-    cdef Py_ssize_t i
+    cdef real* patches = sample + padded(job.layout.sample_size + LANES)
+    cdef Py_ssize_t i, r, n = 0, size = job.layout.size, stride = patch_stride(job.layout)
     for i in range(first, last):
         if ((i == first or job.samples[i] != job.samples[i - 1])
                 and not read_sample(job.layout, job.rows, job.samples[i], sample)):
             job.has_bad_value = True
-        gather_patch(job.layout, sample + job.corners[i], patch)
-        memcpy(job.out + i * job.layout.size, patch, job.layout.size * sizeof(real))
+        copy_patch(job.layout, sample + job.corners[i], patches + n * stride)
+        n += 1
+        if n == LANES or i == last - 1:
+            normalise_patches(job.layout, patches, n)
+            for r in range(n):
+                memcpy(job.out + (i + 1 - n + r) * size, patches + r * stride, size * sizeof(real))
+            n = 0
 
 
 cdef class Patches:
@@ -216,8 +248,8 @@ cdef class Patches:
         cdef DrawJob job = DrawJob(
             &self.layout, &table.rows, &samples[0], &corners[0], &out[0, 0], False)
         cdef Arena arena = Arena()
-        cdef Team team = new_team(
-            arena, n_threads, padded(self.layout.sample_size + LANES) + patch_stride(&self.layout))
+        cdef Team team = new_team(arena, n_threads, padded(self.layout.sample_size + LANES)
+                                  + LANES * patch_stride(&self.layout))
         with nogil:
             run_ranges(&team, draw_patches, &job, 0, out.shape[0], 1, out.shape[1] * ELEMENT_COST)
         return not job.has_bad_value

@@ -105,6 +105,20 @@ cdef inline vec first_lanes(vec v, Py_ssize_t n) noexcept nogil:
     return keep(less_int(lane_numbers(), splat_int(n)), v)
 
 
+cdef inline vec sum_of(vec* vectors) noexcept nogil:
+    """Of LANES vectors."""
+    cdef int r
+    for r in range(1, LANES):
+        vectors[0] += vectors[r]
+    return vectors[0]
+
+
+cdef inline vec lane_sums(vec* vectors) noexcept nogil:
+    """Lane r holds the sum of the lanes of vector r."""
+    transpose(vectors)
+    return sum_of(vectors)
+
+
 cpdef Py_ssize_t padded(Py_ssize_t width) noexcept nogil:
     """The stride of rows of this width; never a multiple of 256, where rows share cache sets."""
     cdef Py_ssize_t stride = round_up(width, PADDING)

@@ -275,7 +275,7 @@ class TensorClassifier(
             return None
         refuse_non_finite(rows)
         some = labelled.of(rows.subset(numbers), numbers)
-        if not (templates := [given] if given else default_encoders(some.rows)):
+        if not (templates := [given] if given else default_encoders(some.rows, rows.n_rows)):
             return None
         is_more = everything.rows is not rows
         encoders = [self._pretrained(model, everything, is_more, seed) for model in templates]

@@ -21,7 +21,8 @@ _SHORTEST_SIGNAL = 32
 _NEAR_TIE = 1.03
 # The fine grid's cells along a mode, by the number of modes that a patch slides along.
 _FINE_CELLS = 32, 7, 5, 3
-_DEFAULT_FEATURES = 4608
+_FEATURES = 2304, 4608  # of a default encoder; fewer for more samples, to bound the time
+_ALL_FEATURES = 24_000_000
 _FILTERS = 64, 512
 
 
@@ -77,7 +78,7 @@ def _mirrored(rows: Rows, encoder: PatchAutoencoder) -> Rows:
     return Rows(rows.data[:, ::-1] if rows.is_sparse else np.flip(rows.data, mode + 1))
 
 
-def default_encoders(rows: Rows) -> list[PatchAutoencoder]:
+def default_encoders(rows: Rows, n_samples: int) -> list[PatchAutoencoder]:
     """If neighbouring elements are alike: a coarse grid with many filters, and a fine one.
 
     The first suits things that may be anywhere in a sample; the second, things that are aligned.
@@ -88,9 +89,10 @@ def default_encoders(rows: Rows) -> list[PatchAutoencoder]:
     coarse = geometry.pool_shape
     finest = _FINE_CELLS[min(len(coarse), len(_FINE_CELLS)) - 1]
     fine = tuple(min(n, finest) for n in geometry.n_places)
+    n_features = np.clip(_ALL_FEATURES / n_samples, *_FEATURES)
 
     def encoder(cells: Shape) -> PatchAutoencoder:
-        n_filters = np.clip(32 * round(_DEFAULT_FEATURES / math.prod(cells) / 32), *_FILTERS)
+        n_filters = np.clip(32 * round(n_features / math.prod(cells) / 32), *_FILTERS)
         patch = geometry.patch_shape  # given, so that any rows lead to this geometry
         return PatchAutoencoder(patch, int(n_filters), geometry.with_channels(cells))
 
