@@ -47,10 +47,10 @@ from ._patches import PatchAutoencoder
 
 Encoder: TypeAlias = TensorAutoencoder | PatchAutoencoder
 
-# With n_epochs="auto": this many steps, within bounds on the epochs.
-_AUTO_STEPS = 4000
-_AUTO_EPOCHS = 20, 300
-_AUTO_EPOCHS_ON_PATCHES = 10, 300
+# With n_epochs="auto": that many steps, or more for a large set, which gets 20 or 8 epochs.
+_AUTO_STEPS, _WIDE_STEPS = 4000, 1600
+_STEPS_FOR_AN_EPOCH, _MOST_EPOCHS = 200, 300
+_WIDE_INPUT, _WIDE_PRETRAINING_ROWS = 1000, 40_000
 _DEFAULT_WIDTHS = 128, 512
 _WIDTH_ON_PATCHES = 256
 _TRIAL_ROWS, _TRIAL_ELEMENTS = 1500, 2**25
@@ -252,7 +252,13 @@ class TensorClassifier(
 
     def _fit_dense(self, labelled: Examples, everything: Examples, seed: int) -> None:
         given, is_more = self._given_encoder(), everything.rows is not labelled.rows
-        encoder = self._pretrained(given or TensorAutoencoder(), everything, is_more, seed)
+        template, n_steps = given or TensorAutoencoder(), _AUTO_STEPS
+        if given is None and (n_columns := labelled.rows.n_columns) > _WIDE_INPUT:
+            # At full width and length this would take minutes, and classify no better.
+            width = int(np.clip(_WIDE_INPUT * _DEFAULT_WIDTHS[1] // n_columns, *_DEFAULT_WIDTHS))
+            n_epochs = int(np.clip(_WIDE_PRETRAINING_ROWS // everything.rows.n_rows, 1, 50))
+            template, n_steps = TensorAutoencoder([width], n_epochs=n_epochs), _WIDE_STEPS
+        encoder = self._pretrained(template, everything, is_more, seed)
         if hasattr(given, "sample_shape_"):
             encoder._check_continuation(labelled)
         self.encoders_, self._features = [encoder], None
@@ -262,7 +268,7 @@ class TensorClassifier(
         # Masking needs other elements that tell the same story. Few columns do not, and those of a
         # table do so less than neighbouring pixels.
         noise = dropout * min(1, n_columns / 128) / (2 if len(self.sample_shape_) == 1 else 1)
-        self._fine_tune(encoder, examples, Masking(noise, dropout), _AUTO_EPOCHS, seed)
+        self._fine_tune(encoder, examples, Masking(noise, dropout), n_steps, seed)
 
     def _choose_patches(
         self, labelled: Examples, everything: Examples, seed: int
@@ -304,7 +310,7 @@ class TensorClassifier(
         ).set_params(n_threads=n_threads, verbose=self.verbose)
         untrained._start(chosen.examples)
         examples = replace(labelled, rows=rows)
-        self._fine_tune(untrained, examples, Masking(0.2, 0.3), _AUTO_EPOCHS_ON_PATCHES, seed)
+        self._fine_tune(untrained, examples, Masking(0.2, 0.3), _WIDE_STEPS, seed)
 
     def _takes_kernel(self, examples: Examples) -> bool:
         if self.head != "auto":
@@ -318,13 +324,15 @@ class TensorClassifier(
         start: TensorAutoencoder,
         examples: Examples,
         strong: Masking,
-        auto_epochs: tuple[int, int],
+        n_steps: int,
         seed: int,
     ) -> None:
         solver, n_epochs = start._solver(), self.n_epochs
         if n_epochs == "auto" and solver.name == "adam":
             n_batches = math.ceil(len(examples.counted()) / solver.batch_size)
-            n_epochs = int(np.clip(_AUTO_STEPS // n_batches, *auto_epochs))
+            n_epochs = int(
+                np.clip(n_steps // n_batches, max(1, n_steps // _STEPS_FOR_AN_EPOCH), _MOST_EPOCHS)
+            )
         solver = replace(
             solver,
             n_epochs=n_epochs,
