@@ -2,7 +2,7 @@
 
 TENSORAE_BUILD_VARIANTS=portable,avx2 builds only those; TENSORAE_OPENMP=0 builds without OpenMP.
 TENSORAE_BUILD=test optimises only the variants that this CPU runs; TENSORAE_BUILD=sanitize builds
-only the fastest of those, with AddressSanitizer and UBSan.
+only the fastest of those, with AddressSanitizer and UBSan; TENSORAE_BUILD=quick optimises nothing.
 """
 
 import os
@@ -92,6 +92,8 @@ class BuildKernels(build_ext):
             for extension in kernels:
                 if not self.runs_here(extension.extra_compile_args):
                     extension.extra_compile_args.append("-O0")
+        elif purpose == "quick":
+            compile_flags = [*compile_flags, "-O0"]
         elif purpose == "sanitize":
             runnable = [e for e in kernels if self.runs_here(e.extra_compile_args)]
             kernels = list(

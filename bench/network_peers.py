@@ -112,7 +112,7 @@ def scaled(X: Table, shared: bool) -> tuple[torch.Tensor, torch.Tensor, torch.Te
         factor = np.float32(factor / np.sqrt(np.mean(variance * factor**2)))
         table = torch.from_numpy((X @ sp.diags_array(factor)).toarray())
         return table, torch.zeros(len(factor)), torch.from_numpy(factor)
-    table = torch.from_numpy(X).flatten(1).to(torch.float32, copy=True)
+    table = torch.from_numpy(X).flatten(1).to(torch.float32, copy=True).contiguous()
     offset = table.mean(0)
     table -= offset
     factor = torch.ones(len(offset))

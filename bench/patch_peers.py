@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import nn
 from torch.nn import functional
 
@@ -53,6 +54,30 @@ def encoders(model: PatchAutoencoder, with_bfloat16: bool) -> dict:
     if with_bfloat16:
         peers["torch.compile bfloat16"] = peer(torch.bfloat16, True)
     return peers
+
+
+def fit(like: PatchAutoencoder, X: np.ndarray) -> torch.Tensor:
+    """As many patches, normalised and whitened, and as many steps of the same auto-encoder."""
+    inner, rng = like.autoencoder_, np.random.default_rng(0)
+    windows = sliding_window_view(X, like.patch_shape_, tuple(range(1, X.ndim)))
+    places = tuple(rng.integers(n, size=50_000) for n in windows.shape[: X.ndim])
+    patches = torch.from_numpy(windows[places]).flatten(1) / float(X[:100].std())
+    patches = functional.layer_norm(patches, patches.shape[1:], eps=like.contrast_floor)
+    patches -= patches.mean(0)
+    values, vectors = torch.linalg.eigh(patches.T @ patches / len(patches))
+    patches = patches @ (vectors * (values + like.whitening_floor).rsqrt() @ vectors.T)
+    half, size = like._filters.shape
+    W = nn.Parameter(torch.randn(half, size) * (2 / (half + size)) ** 0.5)
+    b, c = nn.Parameter(torch.zeros(half)), nn.Parameter(torch.zeros(size))
+    optimiser = torch.optim.Adam([W, b, c], inner.learning_rate, fused=True)
+    for _ in range(inner.n_epochs):
+        for x in patches[torch.randperm(len(patches))].split(128):
+            codes = functional.linear(x, W, b).relu_()
+            loss = functional.mse_loss(torch.addmm(c, codes, W), x, reduction="sum") / 2
+            optimiser.zero_grad()
+            (loss + like.sparsity * codes.sum()).backward()
+            optimiser.step()
+    return W
 
 
 def _block(n_inputs: int, n_outputs: int, pools: bool) -> nn.Module:

@@ -34,6 +34,10 @@ class ColumnStatistics:
             ((np.sqrt(self.variance) * factor) ** 2 + (gaps * factor) ** 2).sum()
         )
 
+    def largest(self, offset: Array, factor: Array) -> float:
+        """The size of the largest entry of ``(rows - offset) * factor``."""
+        return float((np.maximum(self.highest - offset, offset - self.lowest) * factor).max())
+
     @property
     def varies(self) -> Array:
         """Which columns are not constant, to rounding."""
@@ -50,8 +54,7 @@ def column_statistics(
     n, origin = rows.n_columns, np.zeros(_core.kernels(np.float64).padded(rows.n_columns))
     weights = None if weights is None else weights / weights.max()
     # Sums about a real sample keep their digits far from zero.
-    sample = rows.copy_of(np.array([0 if weights is None else weights.argmax()]))
-    sample = (sample.toarray() if rows.is_sparse else sample)[0]
+    sample = rows.dense_copy(np.array([0 if weights is None else weights.argmax()]))[0]
     origin[:n] = np.where(np.abs(sample, dtype=np.float64) <= LARGEST_VALUE, sample, 0)
     statistics = rows.total(partial(_column_sums, origin, n_threads), weights, merge=_merged)
 

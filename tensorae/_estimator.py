@@ -90,13 +90,23 @@ def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
 def new_part(template: Estimator, seed: int, n_threads: int | None, verbose: bool) -> Estimator:
     """A clone, with a composite's settings where it has none of its own."""
     part = clone(template)
-    own = part.get_params(deep=False)
-    for name, value in ("random_state", seed), ("n_threads", n_threads):
-        if name in own and own[name] is None:
-            setattr(part, name, value)
-    if verbose and "verbose" in own:
-        part.verbose = verbose
+    settings = {"random_state": seed, "n_threads": n_threads}
+    for name, value in part.get_params().items():  # also those of a pipeline's steps
+        own = name.rpartition("__")[2]
+        if (own in settings and value is None) or (own == "verbose" and verbose):
+            part.set_params(**{name: settings.get(own, verbose)})
     return part
+
+
+class Composite(BaseEstimator):
+    """An estimator with fitted parts, which follow a change of its thread count."""
+
+    def set_params(self: Estimator, **params: Any) -> Estimator:
+        BaseEstimator.set_params(self, **params)
+        for name, part in vars(self).items():
+            if "n_threads" in params and name.endswith("_") and hasattr(part, "n_threads"):
+                part.set_params(n_threads=params["n_threads"])
+        return self
 
 
 def require_fitted(estimator: BaseEstimator) -> None:

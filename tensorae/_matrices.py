@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from . import _core
-from ._input import Array, Rows
+from ._input import Array, Rows, spans
 
 if TYPE_CHECKING:
     from ._core.interface import SparseMatrix
@@ -43,9 +43,8 @@ def sparse_kernel(matrix: sp.csr_array, dtype: _core.FloatType) -> SparseMatrix:
 
 def mirror_lower(triangle: Array) -> Array:
     """Make a matrix symmetric in place, from a lower triangle with zeros above it."""
-    for start in range(0, len(triangle), 128):  # in bands, whose transposes stay in cache
-        band = slice(start, start + 128)
-        triangle[:start, band] = triangle[band, :start].T
+    for band in spans(len(triangle), 128):  # whose transposes stay in cache
+        triangle[: band.start, band] = triangle[band, : band.start].T
         triangle[band, band] += np.tril(triangle[band, band], -1).T
     return triangle
 

@@ -174,6 +174,7 @@ def show_config() -> None:
         "CPU": _system_field("/proc/cpuinfo", "model name") or platform.machine(),
         "kernel variant": f"{_core.variant()} (of {', '.join(_core.available_variants())})",
         "auto precision": "int16 and float32" if _core.has_fast_int16() else "float32",
+        "bfloat16": "by MKL" if _core.bfloat16_gemm() else "by the tile",
         "threads": f"{thread_count(None)} ({'' if _core.has_openmp() else 'no '}OpenMP)",
         "BLAS": "; ".join(blas),
         "versions": ", ".join([f"Python {platform.python_version()}", *packages]),

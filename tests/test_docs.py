@@ -31,3 +31,14 @@ def test_the_demo_prints_good_results(capsys, tmp_path, monkeypatch):
     assert accuracy > 92
     assert recall > 40
     assert (tmp_path / "figures/clusters.png").stat().st_size > 10_000
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    built = runpy.run_path(str(ROOT / "docs/build_api.py"))["page"]()
+    assert built == (ROOT / "docs/api.md").read_text(), "run python docs/build_api.py"
+
+
+def test_links_lead_somewhere():
+    for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
+        for target in re.findall(r"\]\(([\w./-]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"

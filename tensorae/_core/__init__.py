@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from ._mkl import bfloat16_gemm
 from .cpu import has_openmp, openmp_thread_limit, supported_variants
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ FloatType: TypeAlias = np.dtype | type[np.floating]
 __all__ = [
     "FloatType",
     "available_variants",
+    "bfloat16_gemm",
     "has_fast_int16",
     "has_openmp",
     "kernels",

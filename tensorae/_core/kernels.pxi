@@ -23,6 +23,7 @@ include "random.pxi"
 
 include "packing.pxi"
 include "product.pxi"
+include "amx.pxi"
 
 include "rows.pxi"
 include "statistics.pxi"

@@ -157,6 +157,10 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
                                Py_ssize_t column, Py_ssize_t n_columns,
                                real* scratch) noexcept nogil:
     """Add depths k..k + BLOCK_DEPTH of one term to a block's sums, and finish them if last."""
+    if p.format == BFLOAT16 and library_gemm and not p.lower_only:
+        multiply_by_library(p, term, k, is_first, is_last, first_row, n_rows, column, n_columns,
+                            scratch)
+        return
     cdef Py_ssize_t depth = min(<Py_ssize_t>BLOCK_DEPTH, term.depth - k)
     cdef Py_ssize_t n_panels = ceil_div(n_columns, TILE_COLUMNS), width = n_columns
     cdef Py_ssize_t panel_stride = panel_size(p.format, depth), i, j, r, strip_rows, planes

@@ -6,7 +6,7 @@ ctypedef void (*RangeTask)(void* job, Py_ssize_t first, Py_ssize_t last,
                            real* scratch) noexcept nogil
 
 cdef enum:
-    # Waking a team costs about as much as this many multiply-adds.
+    # Waking a team of up to eight costs about as much as this many multiply-adds.
     WORTH_A_TEAM = 150000
     # What one element of an element-wise pass costs, in multiply-adds.
     ELEMENT_COST = 24
@@ -36,7 +36,7 @@ cdef inline Team alone(real* scratch) noexcept nogil:
 
 cdef inline int threads_for(const Team* team, double cost) noexcept nogil:
     # All or one: libgomp ends the threads that a smaller team leaves out, and must restart them.
-    return team.size if cost >= WORTH_A_TEAM else 1
+    return team.size if cost >= WORTH_A_TEAM * max(1, team.size // 8) else 1
 
 
 cdef inline Py_ssize_t part_start(Py_ssize_t n, Py_ssize_t unit, Py_ssize_t n_parts,

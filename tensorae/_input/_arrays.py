@@ -67,6 +67,8 @@ def rows_in_memory(X: Samples, name: str) -> Rows:
     """Check that X is a non-empty set of real samples. Kernels check its values as they read."""
     if is_plain(X):
         return Rows(X)
+    if hasattr(X, "columns") and is_plain(values := np.asarray(X)):  # a millisecond sooner
+        return Rows(values)
     if sp.issparse(X):
         X = _tidy_csr(X)
     elif not np.ma.is_masked(X):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any, TypeAlias, TypeVar
 
@@ -23,6 +25,7 @@ T = TypeVar("T")
 
 KERNEL_DTYPES = frozenset(map(np.dtype, ("u1", "i2", "i4", "i8", "f4", "f8")))
 BLOCK_ELEMENTS = 2**22  # in a block that has to be copied
+_MOST_COPIED_BYTES = 2**28  # for speed alone
 
 
 def add(some: Any, more: Any) -> Any:
@@ -92,6 +95,18 @@ class Rows:
             return self.subset(np.arange(self.n_rows))
         return Rows(self.gather(attrgetter("data")))  # part by part: their source may be far larger
 
+    def for_many_passes(self) -> Rows:
+        """With each row's elements side by side, unlike a DataFrame's, if the copy is small."""
+        table = self.in_place
+        if (
+            self.is_sparse
+            or self.is_streamed
+            or (table is not None and table[:1].flags.c_contiguous)
+        ):
+            return self
+        n_bytes = self.n_rows * self.n_columns * kernel_dtype(self.dtype).itemsize
+        return self.subset(slice(None)) if n_bytes <= _MOST_COPIED_BYTES else self
+
     def blank(self) -> Rows:
         """No rows, of this kind. A function shows on them what it makes of any."""
         if self.is_sparse:
@@ -140,6 +155,10 @@ class Rows:
             return part
         part = np.require(part, kernel_dtype(self.dtype), ["C_CONTIGUOUS", "ALIGNED"])
         return part.reshape(len(part), self.n_columns)
+
+    def dense_copy(self, chosen: Indices | slice) -> Array:
+        block = self.copy_of(chosen)
+        return block.toarray() if self.is_sparse else block
 
     def subset(self, chosen: Indices | slice) -> Rows:
         """A copy of those rows, in memory."""
@@ -192,11 +211,17 @@ class DerivedRows(Rows):
     def copy_of(self, chosen: Indices | slice) -> Block:
         if isinstance(chosen, slice):
             chosen = np.arange(*chosen.indices(self.n_rows))
-        part = self.source.subset(chosen if self.numbers is None else self.numbers[chosen])
-        return Rows(self.function(part)).copy_of(slice(None))
+        numbers, source = chosen if self.numbers is None else self.numbers[chosen], self.source
+        # The source's rows may be far larger than these: never hold many of them.
+        step = len(numbers) if source.is_sparse else 4 * BLOCK_ELEMENTS // source.n_columns
+        parts = (source.subset(numbers[span]) for span in spans(len(numbers), max(1, step)))
+        made = [Rows(self.function(part)).copy_of(slice(None)) for part in parts]
+        return stacked(made) if made else self.blank().copy_of(slice(None))
 
     def shuffling(self) -> tuple[int, int]:
-        return self.source.shuffling()
+        run_rows, n_runs = self.source.shuffling()
+        growth = 1 if self.is_sparse else -(-self.n_columns // self.source.n_columns)
+        return max(1, run_rows // growth), n_runs
 
 
 class JoinedRows(Rows):
@@ -217,6 +242,17 @@ class JoinedRows(Rows):
         for start, rows in zip(self.starts.tolist(), self.sets, strict=False):
             for span, part in rows.parts():
                 yield slice(start + span.start, start + span.stop), self._alike(part)
+
+    def total(
+        self, function: Callable[..., T], *per_row: Array | None, merge: Callable[[T, T], T] = add
+    ) -> T:
+        if not any(rows.is_in_blocks for rows in self.sets):
+            return function(self, *per_row)
+        totals = (
+            rows.total(function, *(a if a is None else a[start:stop] for a in per_row), merge=merge)
+            for rows, (start, stop) in zip(self.sets, pairwise(self.starts), strict=True)
+        )
+        return reduce(merge, totals)
 
     def _alike(self, part: Rows) -> Rows:
         if part.is_sparse == self.is_sparse:

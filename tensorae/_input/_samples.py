@@ -37,8 +37,10 @@ def read_training_samples(estimator: BaseEstimator, X: Samples) -> Rows:
 
 
 def check_column_names(estimator: BaseEstimator, X: Samples) -> None:
-    has_names = hasattr(estimator, "feature_names_in_") or hasattr(X, "columns")
-    if has_names and not isinstance(X, Rows):
+    known, given = getattr(estimator, "feature_names_in_", None), getattr(X, "columns", None)
+    if (known is None and given is None) or isinstance(X, Rows):
+        return
+    if known is None or given is None or not np.array_equal(known, np.asarray(given)):
         validate_data(estimator, X, skip_check_array=True, reset=False)
 
 

@@ -18,12 +18,13 @@ from ..algebra import TensorMetric
 from ..features import DiffusionMap, HybridFeatures, LanczosSVD
 from ..features._hybrid import BLOCKS
 from ..features._neighbours import CelledPoints, SparsePoints
-from ..features._weighting import Ball, TfIdf
+from ..features._outliers import Ball
+from ..features._weighting import TfIdf
 from ..maps import SelfOrganizingMap, TwoLevelClustering
 from ..maps._lattice import Lattice
 from ..networks import PatchAutoencoder, TensorAutoencoder, TensorClassifier
 from ..networks._geometry import Geometry
-from ..networks._kernel_head import Kernel, KernelHead
+from ..networks._kernel_head import GaussianKernel, KernelHead
 from ..networks._patch_features import PatchFeatures
 from ..recommend import TagRecommender
 from ..represent import (
@@ -146,7 +147,7 @@ _PATCHES = {
 }
 _KERNEL_HEAD = record(
     KernelHead,
-    kernel=record(Kernel, centres=array("centres", "features", kinds="u")),
+    kernel=record(GaussianKernel, centres=array("centres", "features", kinds="u")),
     coefficients=floats("centres", "classes"),
     biases=floats("classes"),
 )

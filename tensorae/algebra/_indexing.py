@@ -40,7 +40,7 @@ def _integers(values: ArrayLike, name: str) -> Array:
     array = np.asarray(values)
     if array.size and array.dtype.kind not in "iu":
         raise ValueError(f"{name} must hold integers; got dtype {array.dtype}.")
-    return array.astype(np.intp)
+    return array.astype(np.intp, copy=False)
 
 
 def tensor_to_vec(X: ArrayLike, order: Order = "C") -> Array:
@@ -69,7 +69,7 @@ def flat_index(index: ArrayLike, shape: ShapeLike, order: Order = "C") -> int | 
     if len(parts) != len(shape):
         raise ValueError(f"index needs one entry per mode of shape {shape}; got {len(parts)}.")
     for mode, (part, length) in enumerate(zip(parts, shape, strict=True)):
-        if ((part < 0) | (part >= length)).any():
+        if part.min(initial=0) < 0 or part.max(initial=0) >= length:
             raise ValueError(f"index is out of range: mode {mode} runs from 0 to {length - 1}.")
     flat = np.ravel_multi_index(tuple(parts), shape, order=_checked(order))
     return np.asarray(flat) if np.ndim(flat) else int(flat)

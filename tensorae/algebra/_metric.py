@@ -15,7 +15,7 @@ from scipy.linalg import cholesky_banded
 
 from .. import _core
 from .._estimator import Derived
-from .._input import Array, Rows, refuse_non_finite, result_type
+from .._input import Array, Rows, refuse_non_finite, result_type, spans
 from .._runtime import WORK_PER_CALL, require_memory, thread_count
 from ._indexing import ShapeLike, as_shape
 from ._multi_dot import as_batch
@@ -121,7 +121,8 @@ class TensorMetric:
             "Ask for fewer rows at a time.",
         )
         _require_finite(X, "X")
-        _require_finite(other, "Y")
+        if Y is not None:
+            _require_finite(other, "Y")
         centre = X.mean(axis=0, dtype=np.float64) if len(X) else 0.0
         A = self._embed(X, centre, np.float64)
         return _euclidean_distances(A, A if Y is None else self._embed(other, centre, np.float64))
@@ -163,21 +164,22 @@ class TensorMetric:
                 raise ValueError(f"G x overflows {out.dtype}. Rescale the input.")
 
     def _spans(self, n_samples: int) -> Iterator[slice]:
-        step = max(thread_count(self.n_threads), _CACHED_ELEMENTS // self.size)
-        return (slice(start, start + step) for start in range(0, n_samples, step))
+        return spans(n_samples, max(thread_count(self.n_threads), _CACHED_ELEMENTS // self.size))
 
-    def _embed(self, X: Array, centre: Array | float, dtype: _core.FloatType) -> Array:
-        """U (x - centre), where G = U'U and U is a Kronecker product of banded triangles."""
-        factors = [
+    def _cholesky_factors(self, dtype: _core.FloatType) -> list[list[Array]]:
+        return [
             _cholesky_slices(taps, n, dtype) if len(taps) > 1 else []
             for n, taps in zip(self.shape, self._taps(np.float64), strict=True)
         ]
+
+    def _embed(self, X: Array, centre: Array | float, dtype: _core.FloatType) -> Array:
+        """U (x - centre), where G = U'U and U is a Kronecker product of banded triangles."""
+        factors = self._derived.get(np.dtype(dtype), lambda: self._cholesky_factors(dtype))
         out = np.empty((len(X), self.size), dtype)
         for span in self._spans(len(X)):
             part = np.subtract(X[span], centre, dtype=dtype, order="C")
-            for mode, slices in enumerate(factors):
-                part = part.reshape(-1, self.shape[mode], math.prod(self.shape[mode + 1 :]))
-                part = _mode_product(slices, part) if slices else part
+            for length, slices in zip(self.shape, factors, strict=True):
+                part = _mode_product(slices, part.reshape(len(part), length, -1))
             np.multiply(part.reshape(-1, self.size), math.sqrt(self.constant), out=out[span])
         return out
 
@@ -209,15 +211,23 @@ def _cholesky_slices(taps: Array, length: int, dtype: _core.FloatType) -> list[A
 
 
 def _mode_product(slices: list[Array], X: Array) -> Array:
-    """Multiply the middle axis of X by the matrix that those slices make up."""
-    out = np.empty_like(X)
+    """Multiply the middle axis of X by the matrix that the slices make up, and move it to the end.
+
+    So every product is one of long matrices, however short the modes that follow.
+    """
+    turned = X.transpose(0, 2, 1)
+    if not slices:
+        return turned
+    out = np.empty(turned.shape, X.dtype)
     for i, matrix in enumerate(slices):
         start = i * _FACTOR_ROWS
-        source, target = X[:, start : start + matrix.shape[1]], out[:, start : start + len(matrix)]
+        source, target = (
+            turned[..., start : start + matrix.shape[1]],
+            out[..., start : start + len(matrix)],
+        )
         if X.shape[2] == 1:  # one matrix product instead of many with a vector
-            np.matmul(source[..., 0], matrix.T, out=target[..., 0])
-        else:
-            np.matmul(matrix, source, out=target)
+            source, target = source[:, 0], target[:, 0]
+        np.matmul(source, matrix.T, out=target)
     return out
 
 

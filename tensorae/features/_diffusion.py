@@ -40,6 +40,7 @@ from .._input import (
     per_row,
     read_samples,
     read_training_samples,
+    spans,
 )
 from .._runtime import require_memory, serial_blas, thread_count
 from ._neighbours import CelledPoints, SparsePoints
@@ -303,9 +304,10 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             np.divide(found, np.sqrt(stationary)[:, None], out=vectors[:, n_flat:])
             # That division blows up the solver's error on outliers; their neighbours know better.
             faint = np.flatnonzero(stationary < 1e-4 * np.median(stationary))
-            sure = np.flatnonzero(np.abs(self.eigenvalues_) > 0.1)
-            steps = sp.diags_array(1 / outflow[faint]) @ links[faint] @ sp.diags_array(self._pull)
-            vectors[np.ix_(faint, sure)] = (steps @ vectors)[:, sure] / self.eigenvalues_[sure]
+            if len(faint):
+                sure = np.flatnonzero(np.abs(self.eigenvalues_) > 0.1)
+                means = (links[faint] * self._pull) @ vectors / outflow[faint, None]
+                vectors[np.ix_(faint, sure)] = means[:, sure] / self.eigenvalues_[sure]
         vectors *= np.where(vectors.max(axis=0) < -vectors.min(axis=0), -1, 1)
         return vectors
 
@@ -324,8 +326,7 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         rows, k = read_samples(self, X), self._n_neighbors
         distances, ids = self._index.search(rows, k + 1, thread_count(self.n_threads))
         out = np.empty((rows.n_rows, len(self.eigenvalues_)))
-        for start in range(0, rows.n_rows, _BLOCK_ROWS):
-            span = slice(start, start + _BLOCK_ROWS)
+        for span in spans(rows.n_rows, _BLOCK_ROWS):
             out[span] = self._extend(distances[span], ids[span])
         return out
 
@@ -335,14 +336,15 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         steps = self._link_weights(distances, widths, ids) * self._pull[ids]
         steps /= steps.sum(axis=1, keepdims=True)
         samples = self._sample_of_place[ids]
-        walk = sp.csr_array(
-            (steps.ravel(), samples.ravel(), np.arange(0, n * k + 1, k)), (n, len(self.embedding_))
-        )
+        if n < 32:  # building a sparse array would take most of the time
+            means = np.einsum("nk,nkc->nc", steps, self.embedding_[samples])
+        else:
+            walk = steps.ravel(), samples.ravel(), np.arange(0, n * k + 1, k)
+            means = sp.csr_array(walk, (n, len(self.embedding_))) @ self.embedding_
         # Dividing by a small eigenvalue would give noise far outside the embedding.
         gains = 1 / np.copysign(np.maximum(np.abs(self.eigenvalues_), 0.1), self.eigenvalues_)
         nearness = (1 - distances[:, :1] / np.maximum(distances[:, 1:2], 1e-300)) ** 2
-        stepped = (walk @ self.embedding_) * gains
-        return nearness * self.embedding_[samples[:, 0]] + (1 - nearness) * stepped
+        return nearness * self.embedding_[samples[:, 0]] + (1 - nearness) * means * gains
 
     @property
     def affinity_matrix_(self) -> sp.csr_array:

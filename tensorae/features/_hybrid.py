@@ -16,6 +16,7 @@ from .._columns import column_statistics
 from .._estimator import (
     COUNT,
     SEED_AND_THREADS,
+    Composite,
     Seed,
     all_or_nothing,
     draw_seed,
@@ -33,12 +34,15 @@ from .._input import (
     read_samples,
     read_training_samples,
     refuse_non_finite,
+    result_type,
+    spans,
 )
-from .._runtime import serial_blas, thread_count
+from .._runtime import require_memory, serial_blas, thread_count
 from ..networks import TensorAutoencoder
 from ._diffusion import DiffusionMap
 from ._lanczos_svd import LanczosSVD
-from ._weighting import Ball, TfIdf, are_empty, sparse_table, usual_weighting
+from ._outliers import Ball
+from ._weighting import TfIdf, are_empty, refuse_negative, sparse_table, usual_weighting
 
 BLOCKS = "svd", "diffusion", "autoencoder"
 
@@ -48,7 +52,7 @@ _NOTHING_LEFT = 1e-5  # of a unit row: what the components keep of it is roundin
 _ROWS_PER_STEP = 2**15
 
 
-class HybridFeatures(TransformerMixin, BaseEstimator):
+class HybridFeatures(TransformerMixin, Composite):
     """Three views of each sample, balanced and joined (steps 1 to 4 of Algorithm 1).
 
     The normalised table goes through the SVD. The diffusion map and the auto-encoder read its
@@ -149,9 +153,8 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
         distinct = np.empty((len(firsts), features.shape[1]), np.float32)
         distinct[learned] = features
         rest = np.setdiff1d(np.arange(len(firsts)), learned, assume_unique=True)
-        for start in range(0, len(rest), step := rows.block_rows(_ROWS_PER_STEP)):
-            some = rest[start : start + step]
-            distinct[some] = self._features(rows.selected(firsts[some]))
+        for span in spans(len(rest), rows.block_rows(_ROWS_PER_STEP)):
+            distinct[rest[span]] = self._features(rows.selected(firsts[rest[span]]))
         return distinct if len(firsts) == rows.n_rows else distinct[groups]
 
     def _fit(self, X: Samples) -> tuple[Rows, Indices, Indices, Indices, Array]:
@@ -204,6 +207,8 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
         if self.normalization_ == "tfidf":
             if not statistics.density.any():
                 raise ValueError("X has only empty rows, so there is nothing to learn from.")
+            if statistics.lowest.min() < 0:
+                rows.total(_refuse_negative)
             subset = subset.mapped(sparse_table)
             subset = subset.selected(np.flatnonzero(~are_empty(subset)))
             self._tfidf = TfIdf.learn(subset)
@@ -302,9 +307,15 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
             return self._tfidf.apply(rows)
         if self.normalization_ is None:
             return rows.data
-        if rows.is_sparse:
-            return rows.data @ sp.diags_array(self._factors)
-        return rows.data * self._factors.reshape(self.sample_shape_)
+        X = rows.data
+        if rows.is_sparse:  # a product with a diagonal matrix would unsort the indices
+            return sp.csr_array((X.data * self._factors[X.indices], X.indices, X.indptr), X.shape)
+        dtype = np.dtype(result_type(rows.dtype))
+        require_memory(X.size * dtype.itemsize, "A standardised copy of X", "Memory-map X.")
+        out = np.empty(X.shape, dtype)
+        return np.multiply(
+            X, self._factors.reshape(self.sample_shape_), out=out, casting="same_kind"
+        )
 
     def _scores(self, table: Rows) -> tuple[Array | None, Array]:
         """The SVD's block, and which rows of counts it, or the table, knows nothing of."""
@@ -352,6 +363,12 @@ class HybridFeatures(TransformerMixin, BaseEstimator):
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
+
+
+def _refuse_negative(rows: Rows) -> int:
+    for _, part in rows.parts():
+        refuse_negative(sparse_table(part), "tf-idf", part.first_row)
+    return 0
 
 
 def _lengths(block: Array) -> Array:

@@ -41,7 +41,6 @@ from .._input import (
 from .._runtime import serial_blas, thread_count
 from ..networks._projection import Projection
 from ._krylov import Triplets
-from ._operators import normalising_factor
 from ._streamed import scaled_matrix
 from ._svd import DEFAULT_RESTARTS, DEFAULT_TOL, Solver, signs_of
 
@@ -127,7 +126,7 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             centres = not rows.is_sparse if self.center == "auto" else self.center
             self.mean_ = statistics.mean if centres else np.zeros(n)
             self.scale_ = self._column_scales(statistics, m)
-            self._unit = normalising_factor(statistics, self.mean_, 1 / self.scale_)
+            self._unit = unit_factor(statistics.largest(self.mean_, 1 / self.scale_))
 
             matrix = scaled_matrix(rows, statistics, self.mean_, self._factor, m < n, n_threads)
             seed, dtype = draw_seed(self.random_state), result_type(rows.dtype)

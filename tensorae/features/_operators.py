@@ -14,9 +14,9 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator
 
 from .. import _core
-from .._columns import ColumnStatistics, unit_factor
+from .._columns import ColumnStatistics
 from .._input import Array, Rows
-from .._matrices import gram_matrix, mirror_lower, padded_copy, sparse_kernel
+from .._matrices import gram_matrix, mirror_lower, padded_copy, padded_zeros, sparse_kernel
 from .._runtime import require_memory
 from ..networks._projection import Projection
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .._core.interface import Operator
 
 LARGEST_GRAM = 6000
+_CACHED_ELEMENTS = 2**21
 
 
 class Matrix(ABC):
@@ -111,6 +112,12 @@ class DenseMatrix(StoredMatrix):
     @cached_property
     def _kernel(self) -> Operator:
         kernels, table = _core.kernels(np.float64), self.rows.in_place
+        if self.n_rows * self.n_columns <= _CACHED_ELEMENTS:  # converting would be half of a pass
+            scaled = padded_zeros(self.n_rows, self.n_columns)
+            values = scaled[:, : self.n_columns]
+            np.subtract(self.rows.copy_of(slice(None)), self.offset, out=values)
+            values *= self.factor
+            return kernels.Operator(scaled, self.n_columns, self.n_threads)
         if table is None or table.strides[1] != table.itemsize:  # many passes repay one copy
             table = self.rows.copy_of(slice(None))
         scaling = np.stack([self.offset, self.factor])
@@ -241,12 +248,6 @@ class SparseMatrix(StoredMatrix):
         if self.is_centred:
             out -= np.outer(self.left[: self.n_rows], self.right[: self.n_columns] @ matrix)
         return out.astype(dtype, copy=False)
-
-
-def normalising_factor(statistics: ColumnStatistics, offset: Array, factor: Array) -> float:
-    """A power of two that brings the largest entry of ``(A - offset) * factor`` to about 1."""
-    farthest = np.maximum(statistics.highest - offset, offset - statistics.lowest)
-    return unit_factor(float((farthest * factor).max()))
 
 
 def stored_matrix(

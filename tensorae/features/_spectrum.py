@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from scipy.linalg import eigh
 
 from .. import _core
-from .._input import Array, Indices, Rows
+from .._input import Array, Indices, Rows, spans
 from .._matrices import gram_matrix, padded_copy, padded_zeros, sparse_kernel
 from .._runtime import require_memory
 from ._dense import QUICK_UP_TO, falling_eigenpairs
@@ -154,8 +154,7 @@ class _Subspace:
     def _residuals(self, values: Array) -> Array:
         self._step(1, -1, 0)
         columns, squares = slice(self.n_known, self.width), np.zeros(len(values))
-        for start in range(0, len(self.X), 2048):  # in blocks that stay in cache
-            rows = slice(start, start + 2048)
+        for rows in spans(len(self.X), 2048):  # in blocks that stay in cache
             gaps = self.spare[rows, columns] - self.X[rows, columns] * (values - 1).astype(
                 self.dtype
             )

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from .._columns import column_statistics
+from .._columns import column_statistics, unit_factor
 from .._estimator import Seed, draw_seed
 from .._input import Array, Samples, as_rows, result_type
 from .._matrices import padded_copy
@@ -30,9 +30,8 @@ from ._operators import (
     Matrix,
     OperatorMatrix,
     StoredMatrix,
-    normalising_factor,
 )
-from ._streamed import StreamedMatrix, scaled_matrix
+from ._streamed import StreamedMatrix, Transposed, scaled_matrix
 
 DEFAULT_TOL = 1e-9
 DEFAULT_RESTARTS = 500
@@ -158,21 +157,21 @@ def signs_of(columns: Array) -> Array:
 
 
 def _read_matrix(
-    A: Samples, always_transpose: bool, n_threads: int | None
+    A: Samples, as_tall: bool, n_threads: int | None
 ) -> tuple[Matrix, float, bool, type[np.floating]]:
     """The matrix times a factor, that factor, whether it was transposed, and the result's type."""
     n_threads = thread_count(n_threads)
     if isinstance(A, LinearOperator):
         if A.dtype.kind == "c":
             raise ValueError("Complex data not supported: the operator must be real.")
-        transpose = always_transpose or A.shape[0] < A.shape[1]
+        transpose = as_tall and A.shape[0] < A.shape[1]
         return OperatorMatrix(A.T if transpose else A, n_threads), 1.0, transpose, np.float64
     rows = as_rows(np.asarray(A) if isinstance(A, np.matrix) else A, "A")
     if len(rows.sample_shape) != 1:
         raise ValueError(f"A must be a matrix; got shape {(rows.n_rows, *rows.sample_shape)}.")
-    transpose = always_transpose or rows.n_rows < rows.n_columns
+    transpose = as_tall and rows.n_rows < rows.n_columns
     statistics, zeros = column_statistics(rows, None, n_threads), np.zeros(rows.n_columns)
-    unit = normalising_factor(statistics, zeros, zeros + 1)
+    unit = unit_factor(statistics.largest(zeros, zeros + 1))
     matrix = scaled_matrix(rows, statistics, zeros, zeros + unit, transpose, n_threads)
     return matrix, unit, transpose, result_type(np.dtype(getattr(A, "dtype", rows.dtype)))
 
@@ -222,7 +221,7 @@ def lanczos_svd(
     if not isinstance(max_restarts, Integral) or max_restarts < 0:
         raise ValueError(f"max_restarts must be a whole number; got {max_restarts!r}.")
     with serial_blas():
-        matrix, unit, transposed, dtype = _read_matrix(A, False, n_threads)
+        matrix, unit, transposed, dtype = _read_matrix(A, True, n_threads)
         shape = matrix.n_rows, matrix.n_columns
         _check_k(k, matrix.n_columns, shape[::-1] if transposed else shape)
         rng = np.random.default_rng(draw_seed(random_state))
@@ -263,7 +262,8 @@ def bidiagonalize(
     """
     with serial_blas():
         # The lower form for A is the upper form for its transpose.
-        matrix, unit, _, _ = _read_matrix(A, True, n_threads)
+        matrix, unit, _, _ = _read_matrix(A, False, n_threads)
+        matrix = Transposed(matrix)
         n, m = matrix.n_rows, matrix.n_columns
         _check_k(k, min(m - 1, n), (m, n))
         rng = np.random.default_rng(draw_seed(random_state))

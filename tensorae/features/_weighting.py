@@ -1,4 +1,4 @@
-"""What kind of table this is, and the weighting of its columns and rows that suits it."""
+"""What kind of table this is, and the weighting of its columns that suits it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from .._columns import ColumnStatistics
 from .._input import Array, Rows
 
 _SAMPLED_ELEMENTS = 2**16
-_SAMPLED_ROWS = 1000
 
 
 def usual_weighting(rows: Rows, statistics: ColumnStatistics) -> str | None:
@@ -104,28 +103,3 @@ class TfIdf:
         owners = np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))
         values /= np.sqrt(np.bincount(owners, values * values) + 1e-300)[owners]
         return sp.csr_array((values.astype(np.float32), table.indices, table.indptr), table.shape)
-
-
-@dataclass(frozen=True)
-class Ball:
-    """Where most rows lie. A row r radii from the centre moves in to 1 + ln(r) / 4."""
-
-    centre: Array
-    radius: float
-
-    @classmethod
-    def about(cls, block: Array, reach: float) -> Ball | None:
-        """With that many times the median distance as its radius; None if most rows are equal."""
-        some = block[:: -(-len(block) // _SAMPLED_ROWS)].astype(np.float64)
-        centre = np.median(some, axis=0)
-        unit = np.abs(some - centre).max() or 1
-        radius = reach * unit * np.median(np.linalg.norm((some - centre) / unit, axis=1))
-        return cls(centre, float(radius)) if radius > 1e-12 * unit else None
-
-    def limit(self, block: Array) -> Array:
-        """The moved rows, as offsets from the centre."""
-        offsets = block - self.centre.astype(block.dtype)
-        radii = np.sqrt(np.einsum("ij,ij->i", offsets, offsets, dtype=np.float64)) / self.radius
-        radii = np.maximum(radii, 1)[:, None]
-        offsets *= ((1 + np.log(radii) / 4) / radii).astype(block.dtype)
-        return offsets

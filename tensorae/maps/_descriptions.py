@@ -86,8 +86,8 @@ def describe_clusters(
     excess = (sums / sizes - sums.sum(axis=0) / rows.n_rows) / spreads
     described = ClusterTable()
     for label, size, scores in zip(distinct.tolist(), sizes[:, 0], excess, strict=True):
-        best = np.argsort(-scores, kind="stable")[:n_columns]
-        best = best[scores[best] > max(1e-9, scores.max() / 20)]
+        high = np.flatnonzero(scores > max(1e-9, scores.max() / 20))
+        best = high[np.argsort(-scores[high], kind="stable")[:n_columns]]
         columns = tuple(f"x{j}" if known is None else known[j] for j in best)
         described.append(Cluster(label, int(size), columns, tuple(scores[best].tolist())))
     return described

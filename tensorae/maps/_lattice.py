@@ -73,18 +73,19 @@ class Lattice:
         lattice, the first depends on whether the two rows are shifted against each other.
         """
 
-        def gaussian(n: int, step: float, shift: float) -> Array:
-            gaps = self._wrapped(np.subtract.outer(np.arange(n) + shift, np.arange(n)), n) * step
+        def gaussian(gaps: Array) -> Array:
             exponents = (gaps / radius) ** 2 / 2
             return np.exp(-np.minimum(exponents, 200)) * (exponents < 200)  # subnormals are slow
 
-        grid = values.reshape(self.n_rows, self.n_columns, -1)
-        down = gaussian(self.n_rows, self._row_height, 0)
+        grid, columns = values.reshape(self.n_rows, self.n_columns, -1), np.arange(self.n_columns)
+        between_rows = np.subtract.outer(*[np.arange(self.n_rows)] * 2)
+        down = gaussian(self._wrapped(between_rows, self.n_rows) * self._row_height)
+        shifts = np.array([0, 0.5, -0.5] if self.is_hexagonal else [0])[:, None, None]
+        along = gaussian(self._wrapped(columns[:, None] - columns + shifts, self.n_columns))
         out, n_kinds = np.zeros(grid.shape), 2 if self.is_hexagonal else 1
         for source in range(min(n_kinds, self.n_rows)):
             rows = grid[source::n_kinds]
             spread = (down[:, source::n_kinds] @ rows.reshape(len(rows), -1)).reshape(grid.shape)
             for target in range(n_kinds):
-                along = gaussian(self.n_columns, 1, (target - source) / 2)
-                out[target::n_kinds] += along @ spread[target::n_kinds]
+                out[target::n_kinds] += along[target - source] @ spread[target::n_kinds]
         return out.reshape(values.shape)

@@ -192,6 +192,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         with all_or_nothing(self), serial_blas():
             is_new = not (is_partial and hasattr(self, "sample_shape_"))
             rows = read_training_samples(self, X) if is_new else read_samples(self, X)
+            rows = rows if is_partial else rows.for_many_passes()
             weights, allow_nan = read_weights(sample_weight, rows.n_rows), self.missing == "ignore"
             statistics = column_statistics(
                 rows, weights, thread_count(self.n_threads), allow_nan=allow_nan
@@ -366,8 +367,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             queries, k, thread_count(self.n_threads), allow_nan, hints
         )
         if allow_nan and len(ties := np.flatnonzero((ids[:, 0] == 0) & (distances[:, -1] == 0))):
-            tied = queries.copy_of(ties)
-            is_blank = np.isnan(tied.toarray() if queries.is_sparse else tied).all(axis=1)
+            is_blank = np.isnan(queries.dense_copy(ties)).all(axis=1)
             ids[ties[is_blank]] = prototypes.exhaustive.search(Rows(self._mean[None]), k, 1)[1]
         return distances, ids
 

@@ -65,6 +65,5 @@ def sampled_rows(
 ) -> Array:
     shares = None if weights is None else weights / weights.sum()
     n_counted = rows.n_rows if shares is None else int(np.count_nonzero(shares))
-    sample = rows.copy_of(rng.choice(rows.n_rows, n_nodes, n_nodes > n_counted, shares))
-    sample = sample.toarray() if rows.is_sparse else sample
+    sample = rows.dense_copy(rng.choice(rows.n_rows, n_nodes, n_nodes > n_counted, shares))
     return np.where(np.isnan(sample), mean, sample)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
-from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
@@ -19,6 +19,7 @@ from .._estimator import (
     AUTO,
     COUNT,
     SEED_AND_THREADS,
+    Composite,
     Seed,
     all_or_nothing,
     draw_seed,
@@ -52,7 +53,7 @@ _OUTLIER_SHARE = 0.02
 _MOST_TRAINING_ROWS = 16_000  # over 30 a node: more would hardly move the map
 
 
-class TwoLevelClustering(ClusterMixin, BaseEstimator):
+class TwoLevelClustering(ClusterMixin, Composite):
     """Clusters the nodes of a self-organising map; each sample joins its node's cluster.
 
     Nodes that win no sample stay out of the hierarchy, and take the label of the nearest that does.
@@ -136,6 +137,7 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
         """Learn from X, of shape (n_samples, I1, ..., IN) or a sparse table. y is ignored."""
         with all_or_nothing(self), serial_blas():
             rows, n_threads = read_training_samples(self, X), thread_count(self.n_threads)
+            rows = rows.for_many_passes()
             firsts, groups = distinct_rows(rows, n_threads)
             if self._least_clusters > len(firsts):
                 raise ValueError(
@@ -145,8 +147,9 @@ class TwoLevelClustering(ClusterMixin, BaseEstimator):
             copies = np.bincount(groups).astype(np.float64)
             damped = np.minimum(copies, max(1, len(firsts) / 20))
             distinct = rows.selected(firsts)
+            if self.som is None or rows.is_sparse:  # the map may miss a NaN; we could not impute it
+                refuse_non_finite(rows)
             if self.som is None:
-                refuse_non_finite(rows)  # the map may see only some of them
                 self.som_ = self._default_map(distinct, damped)
             else:
                 self.som_ = self._new_map(self.som).fit(rows)

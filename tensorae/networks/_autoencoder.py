@@ -46,11 +46,11 @@ from .._runtime import require_memory, thread_count
 from ..algebra import TensorMetric
 from ..algebra._indexing import ShapeLike, as_shape
 from ..algebra._metric import Sigma
+from ._channels import LONGEST_CHANNEL_MODE
 from ._examples import Examples
 from ._factored import FactoredLayer, default_ranks, training_reals, unrolled_factored_layers
-from ._geometry import LONGEST_CHANNEL_MODE
 from ._initial import unrolled_layers
-from ._layers import Stack, unusable_input
+from ._layers import Stack, unusable_input, weight_type
 from ._scaling import learn_scaling
 from ._solvers import N_PLANES, History, Solver
 from ._trainer import Objective, Regularisers
@@ -263,7 +263,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     ) -> TensorAutoencoder:
         """Learn from X, of shape (n_samples, I1, ..., IN) or a sparse table. y is ignored."""
         with all_or_nothing(self):
-            rows = read_training_samples(self, X)
+            rows = read_training_samples(self, X).for_many_passes()
             self._fit(Examples(rows, read_weights(sample_weight, rows.n_rows)))
         return self
 
@@ -325,7 +325,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             output_activation = "sigmoid" if self.loss == "cross_entropy" else "linear"
         self._check_combinations(output_activation)
         shapes = [rows.sample_shape, *self.hidden_shapes_]
-        dtype = np.dtype(np.float64 if self.precision == "float64" else np.float32)
+        dtype = weight_type(self.precision)
         self._require_memory(shapes, min(self._batch_size(shapes[0]), rows.n_rows), dtype.itemsize)
 
         statistics = column_statistics(rows, examples.weights, n_threads)
@@ -346,7 +346,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
         self._seed, self._n_online_steps = draw_seed(self.random_state), 0
         if self._is_factored(shapes[0]):
-            unroll = partial(unrolled_factored_layers, shapes, rows)
+            unroll = partial(unrolled_factored_layers, shapes, examples)
         else:
             unroll = partial(unrolled_layers, list(map(math.prod, shapes)), n_threads=n_threads)
         layers = unroll(
@@ -413,17 +413,19 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
     def _check_continuation(self, examples: Examples) -> None:
         """Refuse now what would otherwise fail with some of the batches already learned."""
-        top = self._stack.layers[-1]
+        top, shape = self._stack.layers[-1], self.sample_shape_
         self._check_combinations(top.activation)
         if (
             self._resolve_hidden_shapes() != self.hidden_shapes_
             or self.activation != self._stack.layers[0].activation
             or self.tied_weights != top.transposed
+            or TensorMetric(shape, self._resolve_sigma(shape)).sigmas != self.metric_.sigmas
+            or weight_type(self.precision) != top.dtype
             or self._is_factored(self.sample_shape_) != isinstance(top, FactoredLayer)
         ):
             raise ValueError(
-                "hidden_shapes, activation, weights and tied_weights cannot change once a model is "
-                "fitted. Call fit to start again."
+                "hidden_shapes, activation, sigma, weights, tied_weights and a precision of "
+                "float64 cannot change once a model is fitted. Call fit to start again."
             )
         statistics = column_statistics(
             examples.rows, examples.weights, thread_count(self.n_threads)
@@ -593,7 +595,5 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
-        tags.transformer_tags.preserves_dtype = [
-            "float64" if self.precision == "float64" else "float32"
-        ]
+        tags.transformer_tags.preserves_dtype = [weight_type(self.precision).name]
         return tags

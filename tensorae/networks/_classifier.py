@@ -36,23 +36,25 @@ from .._input import (
     read_weights,
     refuse_non_finite,
 )
-from .._runtime import thread_count
+from .._runtime import available_memory, require_memory, thread_count
 from ._autoencoder import TRAINING_CONSTRAINTS, TensorAutoencoder
 from ._examples import Examples
 from ._fine_tuning import FineTuning, Masking
 from ._kernel_head import KernelHead, best_trial
-from ._layers import Stack
-from ._patch_features import Candidate, PatchFeatures, Trials, default_encoders
+from ._layers import Stack, weight_type
+from ._patch_choice import Candidate, Judge, default_encoders
+from ._patch_features import PatchFeatures
 from ._patches import PatchAutoencoder
 
 Encoder: TypeAlias = TensorAutoencoder | PatchAutoencoder
 
 # With n_epochs="auto": that many steps, or more for a large set, which gets 20 or 8 epochs.
-_AUTO_STEPS, _WIDE_STEPS = 4000, 1600
+_AUTO_STEPS, _STEPS_ON_WIDE_ROWS = 4000, 1600
 _STEPS_FOR_AN_EPOCH, _MOST_EPOCHS = 200, 300
 _WIDE_INPUT, _WIDE_PRETRAINING_ROWS = 1000, 40_000
 _DEFAULT_WIDTHS = 128, 512
 _WIDTH_ON_PATCHES = 256
+_SMOOTHING = 0.05
 _TRIAL_ROWS, _TRIAL_ELEMENTS = 1500, 2**25
 _FEWEST_ROWS_TO_CHOOSE = 30
 _MOST_KERNEL_ROWS = 12_000  # the kernel's matrix then takes 0.6 GB
@@ -76,7 +78,8 @@ class TensorClassifier(
         scikit-learn's ``FrozenEstimator`` to keep it fitted through ``clone``. Where it leaves
         ``hidden_shapes``, ``random_state`` or ``n_threads`` unset, the classifier sets them.
         By default, where neighbouring elements are alike, two patch encoders are tried on
-        validation rows, alone and together, against the plain elements. Other data gets a
+        validation rows, alone and together, against the plain elements. Other data, and a sparse
+        table, gets a
         `TensorAutoencoder`.
     mirror : "auto" or bool
         For a patch encoder: add each sample's features to those of its mirror image, left to
@@ -136,7 +139,7 @@ class TensorClassifier(
         learning_rate: float | str = "auto",
         noise: float | str = "auto",
         dropout: float | str = "auto",
-        label_smoothing: float = 0.05,
+        label_smoothing: float = _SMOOTHING,
         weight_decay: float = 0.0,
         random_state: Seed = None,
         n_threads: int | None = None,
@@ -170,18 +173,23 @@ class TensorClassifier(
         weighs as much as the mean labelled one.
         """
         with all_or_nothing(self):
-            rows = read_training_samples(self, X)
+            rows = read_training_samples(self, X).for_many_passes()
             labels = self._read_labels(y, rows.n_rows)
             labelled = Examples(rows, read_weights(sample_weight, rows.n_rows), labels)
             everything, given = self._joined(labelled, X_unlabeled), self._given_encoder()
             seed = draw_seed(self._seed_source())
-            is_table = rows.is_sparse or hasattr(self, "feature_names_in_")
-            tries_patches = isinstance(given, PatchAutoencoder) or (given is None and not is_table)
+            tries_patches = isinstance(given, PatchAutoencoder) if given else not rows.is_sparse
             if tries_patches and (chosen := self._choose_patches(labelled, everything, seed)):
                 self._fit_on_patches(labelled, chosen, seed)
+            elif self._needs_patches:
+                raise ValueError("mirror=True and head='kernel' need encoder=PatchAutoencoder().")
             else:
                 self._fit_dense(labelled, everything, seed)
         return self
+
+    @property
+    def _needs_patches(self) -> bool:
+        return self.head == "kernel" or (self.mirror != "auto" and bool(self.mirror))
 
     def _read_labels(self, y: ArrayLike, n_rows: int) -> Array:
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
@@ -218,15 +226,17 @@ class TensorClassifier(
             return copy.deepcopy(getattr(self._given_encoder(), "random_state", None))
         return self.random_state
 
-    def _pretrained(self, template: Any, everything: Examples, is_more: bool, seed: int) -> Any:
-        """A fitted copy of an encoder. is_more: there are unlabelled samples."""
+    def _pretrained(
+        self, template: Any, labelled: Examples, everything: Examples, seed: int
+    ) -> Any:
+        """A fitted copy of an encoder."""
         if hasattr(template, "sample_shape_"):
             encoder = copy.deepcopy(template)
             self._check_fitted_encoder(encoder)
             encoder.verbose = encoder.verbose or self.verbose
             encoder.n_threads = self.n_threads if encoder.n_threads is None else encoder.n_threads
             encoder._validate_params()
-            if is_more:
+            if everything.rows is not labelled.rows:
                 encoder._train_further(everything)
             return encoder
         encoder = new_part(template, seed, self.n_threads, self.verbose)
@@ -251,14 +261,14 @@ class TensorClassifier(
             raise ValueError("X must have the columns that the encoder was fitted on, in order.")
 
     def _fit_dense(self, labelled: Examples, everything: Examples, seed: int) -> None:
-        given, is_more = self._given_encoder(), everything.rows is not labelled.rows
+        given = self._given_encoder()
         template, n_steps = given or TensorAutoencoder(), _AUTO_STEPS
         if given is None and (n_columns := labelled.rows.n_columns) > _WIDE_INPUT:
             # At full width and length this would take minutes, and classify no better.
             width = int(np.clip(_WIDE_INPUT * _DEFAULT_WIDTHS[1] // n_columns, *_DEFAULT_WIDTHS))
             n_epochs = int(np.clip(_WIDE_PRETRAINING_ROWS // everything.rows.n_rows, 1, 50))
-            template, n_steps = TensorAutoencoder([width], n_epochs=n_epochs), _WIDE_STEPS
-        encoder = self._pretrained(template, everything, is_more, seed)
+            template, n_steps = TensorAutoencoder([width], n_epochs=n_epochs), _STEPS_ON_WIDE_ROWS
+        encoder = self._pretrained(template, labelled, everything, seed)
         if hasattr(given, "sample_shape_"):
             encoder._check_continuation(labelled)
         self.encoders_, self._features = [encoder], None
@@ -283,11 +293,12 @@ class TensorClassifier(
         some = labelled.of(rows.subset(numbers), numbers)
         if not (templates := [given] if given else default_encoders(some.rows, rows.n_rows)):
             return None
-        is_more = everything.rows is not rows
-        encoders = [self._pretrained(model, everything, is_more, seed) for model in templates]
-        trials = Trials(some, len(self.classes_), self._thread_count(encoders[0]))
-        best = trials.best(encoders, self.mirror, may_join=self._takes_kernel(labelled))
-        return best if given or best.trial.loss < trials.loss_without_patches() else None
+        may_join = self._takes_kernel(labelled)
+        encoders = [self._pretrained(model, labelled, everything, seed) for model in templates]
+        judge = Judge(some, len(self.classes_), self._thread_count(encoders[0]))
+        best = judge.best(encoders, self.mirror, may_join)
+        is_settled = given or self._needs_patches
+        return best if is_settled or best.trial.loss < judge.loss_without_patches() else None
 
     def _fit_on_patches(self, labelled: Examples, chosen: Candidate, seed: int) -> None:
         self.encoders_, self._features = chosen.features.encoders, chosen.features
@@ -310,14 +321,21 @@ class TensorClassifier(
         ).set_params(n_threads=n_threads, verbose=self.verbose)
         untrained._start(chosen.examples)
         examples = replace(labelled, rows=rows)
-        self._fine_tune(untrained, examples, Masking(0.2, 0.3), _WIDE_STEPS, seed)
+        self._fine_tune(untrained, examples, Masking(0.2, 0.3), _STEPS_ON_WIDE_ROWS, seed)
 
     def _takes_kernel(self, examples: Examples) -> bool:
-        if self.head != "auto":
-            return self.head == "kernel"
         settings = {self.n_epochs, self.learning_rate, self.noise, self.dropout}
-        is_default = settings == {"auto"} and not self.weight_decay
-        return is_default and len(examples.counted()) <= _MOST_KERNEL_ROWS
+        asks_for_network = (
+            settings != {"auto"} or self.weight_decay or self.label_smoothing != _SMOOTHING
+        )
+        n = len(examples.counted())
+        if self.head != "kernel":
+            fits = n <= _MOST_KERNEL_ROWS and 8 * n * n < available_memory()
+            return self.head == "auto" and fits and not asks_for_network
+        if asks_for_network:
+            raise ValueError("head='kernel' takes none of the arguments of fine-tuning.")
+        require_memory(4 * n * n, f"A kernel over {n} samples", "Use head='network'.")
+        return True
 
     def _fine_tune(
         self,
@@ -416,6 +434,6 @@ class TensorClassifier(
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
-        is_double = getattr(self.encoder, "precision", None) == "float64"
-        tags.transformer_tags.preserves_dtype = ["float64" if is_double else "float32"]
+        dtype = weight_type(getattr(self.encoder, "precision", None))
+        tags.transformer_tags.preserves_dtype = [dtype.name]
         return tags

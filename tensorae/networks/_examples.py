@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
-import scipy.sparse as sp
 
 from .._input import Array, Indices, Rows, mixed_groups, read_ahead, refuse_non_finite
 
@@ -71,8 +70,7 @@ class Examples:
             return self
         refuse_non_finite(self.rows)
         counted = np.arange(len(counted)) if self.weights is None else np.flatnonzero(self.weights)
-        block = self.rows.copy_of(counted)
-        table = block.toarray() if sp.issparse(block) else block
+        table = self.rows.dense_copy(counted)
         labels = np.zeros(len(counted)) if self.labels is None else self.labels[counted]
         keys = np.column_stack([labels, table + 0.0]).astype(np.float64, order="C")
         _, first, groups = np.unique(

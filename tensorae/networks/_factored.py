@@ -8,12 +8,12 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.linalg import eigh
 from scipy.special import expit, logit
 
 from .. import _core
-from .._input import Array, Rows, Shape
+from .._input import Array, Shape, spans
 from .._runtime import serial_blas
+from ._examples import Examples
 from ._layers import DenseLayer, Parameters
 from ._scaling import Scaling
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _START_ELEMENTS = 2**24  # in the samples that the start is made from
 _FEWEST_START_ROWS = 4
+_LONGEST_GRAM = 1024
 _RELU_MARGIN = 4.0  # standard deviations from a code's mean down to zero
 
 
@@ -75,7 +76,7 @@ def training_reals(shapes: list[Shape], batch_size: int, n_threads: int) -> int:
 
 def unrolled_factored_layers(
     shapes: list[Shape],
-    rows: Rows,
+    examples: Examples,
     scaling: Scaling,
     activation: str,
     output_activation: str,
@@ -91,11 +92,12 @@ def unrolled_factored_layers(
     unit where its activation is nearly linear, so that the start loses no more than the projection.
     """
     rng, (offset, factor) = np.random.default_rng(seed), scaling.offset_and_factor
-    n_rows = min(rows.n_rows, max(_FEWEST_START_ROWS, _START_ELEMENTS // rows.n_columns))
-    mean, samples = scaling.mean, np.empty((n_rows, rows.n_columns), dtype)
-    block = rows.copy_of(np.sort(rng.choice(rows.n_rows, n_rows, replace=False)))
-    for sample, row in zip(samples, block, strict=True):
-        sample[...] = (row - offset) * factor - mean
+    rows, mean = examples.rows, scaling.mean
+    most = max(_FEWEST_START_ROWS, _START_ELEMENTS // rows.n_columns)
+    block = rows.copy_of(examples.drawn(most, seed))
+    samples = np.empty(block.shape, dtype)
+    for span in spans(len(block), max(1, 2**16 // rows.n_columns)):
+        samples[span] = (block[span] - offset) * factor - mean
 
     encoders: list[DenseLayer] = []
     decoders: list[DenseLayer] = []
@@ -134,15 +136,22 @@ def _mode_bases(
     """The sequentially truncated higher-order SVD: each mode's basis, and the flat cores."""
     bases, cores = [], samples
     for rank in ranks:  # each mode comes to the front in turn, and leaves at the back
-        slabs = cores.reshape(len(cores), cores.shape[1], -1)
-        length = slabs.shape[1]
-        gram = sum((slab @ slab.T).astype(np.float64) for slab in slabs)
-        basis = eigh(gram, driver="evd", check_finite=False)[1][:, ::-1][:, :rank]
+        length = cores.shape[1]
+        fibres = np.moveaxis(cores, 1, -1).reshape(-1, length)
+        basis = _leading_axes(fibres, min(rank, length), rng)
         spare = 1e-3 * rng.standard_normal((length, rank - basis.shape[1]))  # so that they learn
         bases.append(np.hstack([basis, spare]))
-        moved = slabs.transpose(0, 2, 1) @ bases[-1].astype(cores.dtype)
-        cores = moved.reshape(len(cores), *cores.shape[2:], rank)
+        cores = (fibres @ bases[-1].astype(cores.dtype)).reshape(len(cores), *cores.shape[2:], rank)
     return bases, cores.reshape(len(cores), -1)
+
+
+def _leading_axes(fibres: Array, rank: int, rng: np.random.Generator) -> Array:
+    """The rows' right singular vectors, as columns; for a long mode, those of some of the rows."""
+    if fibres.shape[1] <= _LONGEST_GRAM:
+        return np.linalg.eigh((fibres.T @ fibres).astype(np.float64))[1][:, ::-1][:, :rank]
+    some = fibres[rng.permutation(len(fibres))[:_LONGEST_GRAM]]
+    axes = some.T @ _leading_axes(some.T, rank, rng)
+    return np.linalg.qr(np.hstack([axes, rng.normal(size=(len(axes), rank - axes.shape[1]))]))[0]
 
 
 def _through(flat: Array, matrices: list[Array]) -> Array:

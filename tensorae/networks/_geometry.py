@@ -12,44 +12,14 @@ import scipy.sparse as sp
 
 from .._input import Array, Indices, Rows, Shape
 from ..algebra._indexing import ShapeLike, as_shape
-
-LONGEST_CHANNEL_MODE = 4
+from ._channels import channel_modes
 
 # By the number of modes that a patch slides along (the last entry serves all higher ones): the
 # longest side of a default patch, the most places along a mode, and the cells along a mode.
 _LONGEST_SIDE = 32, 12, 6, 3
 _MOST_PLACES = 1024, 32, 20, 10
 _CELLS = 8, 3, 3, 2
-_SAMPLED_ELEMENTS = 2**20
-
-
-def ordered_modes(rows: Rows) -> list[bool]:
-    """For each mode, whether neighbouring slices are clearly more alike than any two."""
-    n_rows = min(rows.n_rows, max(4, _SAMPLED_ELEMENTS // rows.n_columns))
-    block = rows.copy_of(np.arange(n_rows) * rows.n_rows // n_rows)
-    samples = (block.toarray() if rows.is_sparse else block).reshape(-1, *rows.sample_shape)
-    # The middle of a large sample tells as much as the whole.
-    middle = [slice(max(0, n // 2 - 48), n // 2 + 48) for n in rows.sample_shape]
-    samples = samples[(slice(None), *middle)]
-    samples = samples - samples.mean(axis=0, dtype=np.float64) * (n_rows > 1)
-    samples /= np.abs(samples).max() or 1
-    verdicts = []
-    for axis, length in enumerate(samples.shape[1:], 1):
-        verdicts.append(
-            length > LONGEST_CHANNEL_MODE
-            and bool(np.mean(np.diff(samples, axis=axis) ** 2) < 0.7 * 2 * samples.var(axis).mean())
-        )
-    return verdicts
-
-
-def channel_modes(rows: Rows) -> list[bool]:
-    """Short modes; and a last mode without an order of its own, such as another model's filters."""
-    shape = rows.sample_shape
-    channels = [length <= LONGEST_CHANNEL_MODE for length in shape]
-    if len(shape) > 1 and not channels[-1]:
-        *others, last = ordered_modes(rows)
-        channels[-1] = any(others) and not last
-    return [False] * len(shape) if all(channels) else channels
+LARGEST_DEFAULT_PATCH = 2048  # elements; whitening costs the cube of their number
 
 
 @dataclass(frozen=True)
@@ -69,10 +39,11 @@ class Geometry:
         patch_shape: ShapeLike | None,
         stride: ShapeLike | None,
         pool_shape: ShapeLike | None,
+        is_channel: tuple[bool, ...] | None = None,
     ) -> Geometry:
         """From the arguments, with defaults for those that are None."""
-        shape, channels = rows.sample_shape, channel_modes(rows)
-        if np.iterable(patch_shape):
+        shape, channels = rows.sample_shape, list(is_channel or channel_modes(rows))
+        if np.iterable(patch_shape) and not is_channel:
             given = as_shape(patch_shape, "patch_shape")
             if len(given) == len(shape):
                 whole = [side == length for side, length in zip(given, shape, strict=True)]
@@ -101,6 +72,9 @@ class Geometry:
         ones = (1,) * len(shape)
         sides = [min(n, min(max(3 + (n > 9), round(n / 5.5)), _LONGEST_SIDE[kind])) for n in shape]
         patch = per_mode(patch_shape, "patch_shape", shape, sides)
+        while patch_shape is None and math.prod(patch) > LARGEST_DEFAULT_PATCH and max(sides) > 1:
+            sides = [min(side, max(sides) - 1) for side in sides]
+            patch = per_mode(None, "patch_shape", shape, sides)
         room = [length - side + 1 for length, side in zip(shape, patch, strict=True)]
         if min(room) < 1:
             raise ValueError(f"patch_shape={patch} is too large for samples of shape {shape}.")

@@ -16,7 +16,7 @@ from scipy.special import log_softmax
 
 from .. import _core
 from .._input import Array, Rows, spans
-from .._runtime import require_memory, serial_blas
+from .._runtime import serial_blas
 from ._examples import Examples
 from ._projection import Projection
 
@@ -25,7 +25,7 @@ RIDGES = 0.005, 0.025, 0.1
 _BAND = 512  # rows or columns that are handled at a time
 
 
-class Kernel:
+class GaussianKernel:
     """``exp(-|x - c|² / (4 s))`` to each centre c, where s is their mean squared length."""
 
     def __init__(self, centres: Array) -> None:
@@ -77,14 +77,13 @@ class Trial:
 
 @dataclass
 class KernelHead:
-    kernel: Kernel
+    kernel: GaussianKernel
     coefficients: Array  # centres x classes, for logits
     biases: Array
 
     @classmethod
     def fit(cls, examples: Examples, n_classes: int, trial: Trial, n_threads: int) -> KernelHead:
-        kernel, n = Kernel(examples.rows.data), examples.rows.n_rows
-        require_memory(4 * n * n, f"A kernel over {n} samples", "Use head='network'.")
+        kernel = GaussianKernel(examples.rows.data)
         targets, shares, weights = _targets(examples, n_classes)
         K = kernel.lower_triangle(n_threads)
         K[np.diag_indices(len(K))] = 1 + trial.ridge / weights
@@ -113,7 +112,7 @@ def best_trial(
 
     Their squared error would favour a ridge too high to classify well.
     """
-    K = Kernel(examples.rows.data).lower_triangle(n_threads)
+    K = GaussianKernel(examples.rows.data).lower_triangle(n_threads)
     targets, shares, weights = _targets(examples, n_classes)
     places = np.arange(len(K)), examples.labels
 

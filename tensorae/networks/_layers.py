@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from .._core import interface
 
 
+def weight_type(precision: str | None) -> np.dtype:
+    return np.dtype(np.float64 if precision == "float64" else np.float32)
+
+
 class Parameters:
     """A matrix in the kernels' layout, ``array[row, plane, padded column]``.
 
@@ -87,6 +91,8 @@ class DenseLayer:
         return precision if precision in ("int16", "bfloat16") else "full"
 
     def kernel(self, precision: str, *factoring: Any) -> interface.Layer:
+        if precision == "bfloat16":  # only now, since MKL takes a while to load
+            _core.kernels(self.dtype).use_bfloat16_gemm(_core.bfloat16_gemm())
         return _core.kernels(self.dtype).Layer(
             self.weights.array,
             self.bias.array,
@@ -133,6 +139,9 @@ class Chain:
         self.row_size = row_size = layers[0].n_inputs + sum(layer.n_outputs for layer in layers)
         # Enough rows to repay reading the weights, and few enough to stay in cache where they can.
         self.rows_per_thread = min(192, max(2**19 // row_size, min(48, 2**23 // row_size), 1))
+        self.rows_per_thread = max(
+            self.rows_per_thread, 2**15 // row_size
+        )  # and the threads' start
         self.idle: dict[tuple[int, int, bool], interface.Network] = {}
 
     def apply(
@@ -148,7 +157,8 @@ class Chain:
         work = self.row_work
         if rows.is_sparse and self.keeps_zeros:  # the first layer pays for the stored entries only
             work -= max(0, rows.n_columns - 8 * rows.data.nnz // rows.n_rows) * self.n_first_outputs
-        for part, block in rows.blocks(capacity * max(1, WORK_PER_CALL // (work * capacity))):
+        n_batches = max(1, WORK_PER_CALL // (2 * work * self.rows_per_thread))
+        for part, block in rows.blocks(capacity * n_batches):
             if not network.apply(self.kernels.Table(block), out[part], output_scaling):
                 raise unusable_input(rows)
         # For a small job, fresh buffers would take as long as the products: keep the last set.

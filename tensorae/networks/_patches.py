@@ -39,11 +39,11 @@ from .._runtime import WORK_PER_CALL, require_memory, serial_blas, thread_count
 from ..algebra._indexing import ShapeLike
 from ..algebra._metric import Sigma
 from ._autoencoder import TensorAutoencoder
+from ._channels import channel_scaling
 from ._examples import Examples
 from ._geometry import Geometry
-from ._layers import DenseLayer, Parameters, unusable_input
+from ._layers import DenseLayer, Parameters, unusable_input, weight_type
 from ._projection import Projection
-from ._scaling import channel_scaling
 
 if TYPE_CHECKING:
     from .._core import interface
@@ -208,10 +208,20 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             self._fold()
 
     def _train_further(self, examples: Examples) -> None:
-        if self.n_filters != len(self._biases):
-            raise ValueError("n_filters cannot change once a model is fitted. Call fit again.")
+        rows, known = self._some_of(examples), self._geometry
+        patch_shape = known.patch_shape if self.patch_shape is None else self.patch_shape
+        asked = Geometry.settle(rows, patch_shape, self.stride, self.pool_shape, known.is_channel)
+        if (asked, self.n_filters, self.contrast_floor) != (
+            known,
+            len(self._biases),
+            self._contrast_floor,
+        ):
+            raise ValueError(
+                "n_filters, the shapes, stride and contrast_floor cannot change once a model is "
+                "fitted. Call fit to start again."
+            )
         with serial_blas():
-            patches = self._whitened(self._draw(self._some_of(examples)))
+            patches = self._whitened(self._draw(rows))
             self.autoencoder_.set_params(**self._training_arguments()).partial_fit(patches)
             self._fold()
 
@@ -224,7 +234,7 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def _start(self, examples: Examples) -> Array:
         """Settle everything but the filters, and return the first patches to learn them from."""
         self._seed, self._n_draws, n_threads = draw_seed(self.random_state), 0, self._n_threads
-        self._dtype = np.dtype(np.float64 if self.precision == "float64" else np.float32)
+        self._dtype = weight_type(self.precision)
         self._contrast_floor = self.contrast_floor
         rows = self._some_of(examples)
         self.sample_shape_ = rows.sample_shape
@@ -406,7 +416,5 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
-        tags.transformer_tags.preserves_dtype = [
-            "float64" if self.precision == "float64" else "float32"
-        ]
+        tags.transformer_tags.preserves_dtype = [weight_type(self.precision).name]
         return tags

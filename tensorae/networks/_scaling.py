@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._columns import ColumnStatistics, column_statistics
-from .._input import Array, Rows
+from .._columns import ColumnStatistics
+from .._input import Array
 
 # Data with a lower share of non-zeros is not centred, so that it can stay sparse. The values
 # decide, not the storage: a table gives the same model whether it comes dense or sparse.
 SPARSE_DENSITY = 0.1
-_SAMPLED_ELEMENTS = 2**18
 
 
 @dataclass(frozen=True)
@@ -28,9 +27,7 @@ class Scaling:
 
     def largest_scaled(self, statistics: ColumnStatistics) -> float:
         """The size of the largest of other values, once scaled."""
-        offset, factor = self.offset_and_factor
-        farthest = np.maximum(statistics.highest - offset, offset - statistics.lowest)
-        return float((farthest * factor).max())
+        return statistics.largest(*self.offset_and_factor)
 
 
 def learn_scaling(statistics: ColumnStatistics, kind: str | None, to_unit_range: bool) -> Scaling:
@@ -78,27 +75,3 @@ def _usable_ranges(lowest: Array, highest: Array) -> Array:
     varies = ranges > np.maximum(4 * np.finfo(np.float64).eps * sizes, 1e-290)
     typical = np.median(ranges[varies]) if varies.any() else sizes.max() or 1.0
     return np.where(varies, ranges, np.maximum(max(typical, 1e-290), 1e-9 * sizes))
-
-
-def channel_scaling(
-    rows: Rows, is_channel: tuple[bool, ...], n_threads: int
-) -> tuple[Array, Array]:
-    """Each channel's mean and standard deviation, in shapes that broadcast to a sample."""
-    statistics, shape = column_statistics(rows, None, n_threads), rows.sample_shape
-    sliding = tuple(np.flatnonzero(np.logical_not(is_channel)).tolist())
-    means, variances = statistics.mean.reshape(shape), statistics.variance.reshape(shape)
-    offset = means.mean(sliding, keepdims=True)
-    spread = np.sqrt((variances + (means - offset) ** 2).mean(sliding, keepdims=True))
-
-    # A few wild values would make every other patch look flat. Then go by the rest.
-    block = rows.copy_of(slice(None, None, -(-rows.n_rows * rows.n_columns // _SAMPLED_ELEMENTS)))
-    some = (block.toarray() if rows.is_sparse else block).reshape(-1, *shape)
-    leading = np.flatnonzero(is_channel) + 1
-    some = np.moveaxis(some, leading.tolist(), range(len(leading))).reshape(offset.size, -1)
-    some = some[:, :: -(-some.size // (4 * _SAMPLED_ELEMENTS))].astype(np.float64)
-    tame = some.clip(*np.quantile(some, [0.001, 0.999], axis=1, keepdims=True))
-    tame_offset, tame_spread = (a.reshape(offset.shape) for a in (tame.mean(1), tame.std(1)))
-    is_wild = (spread > 5 * tame_spread) & (tame_spread > 1e-6 * spread)
-    offset, spread = np.where(is_wild, [tame_offset, tame_spread], [offset, spread])
-    varies = spread > 1e-14 * np.abs(offset)
-    return offset, np.where(varies, spread, max(np.abs(offset).max(), spread.max()) or 1)

@@ -139,7 +139,10 @@ class Solver:
 
     def one_epoch(self, trainer: Trainer, is_settled: bool) -> float:
         """One more pass, for training whose end is not known. A settled model has cooled down."""
-        rows = trainer.examples.counted()
+        rows, before = trainer.examples.counted(), []
+        # A copy would double the cost of a few steps, which at our own rate cannot go far wrong.
+        if self.learning_rate != "auto" or trainer.count_batches(rows) > 8:
+            before = [(item, item.array.copy()) for item in trainer.parameters]
         try:
             if self.name == "gd":
                 (loss,) = self._descend(trainer, rows, 1)
@@ -147,6 +150,10 @@ class Solver:
             steps = trainer.n_steps + np.arange(trainer.count_batches(rows))
             decay = np.maximum(0 if is_settled else (1 + steps / ONLINE_STEPS) ** -0.5, 0.1)
             return self._checked(trainer.adam_epoch(rows, adam_rates(steps, None) * decay))
+        except BaseException:
+            for item, array in before:
+                item.array[...] = array
+            raise
         finally:
             trainer.stack.forget_packed_weights()
 

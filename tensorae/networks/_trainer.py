@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _NEARLY_EXACT = 1e-4
 # Below this batch size, converting the weights to 16 bits costs more than it saves.
 _SMALL_BATCH = 32
+# Multiply-adds in a step. With fewer for each, threads would mostly wait for each other.
+_WORK_FOR_A_THREAD = 10**6
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Trainer:
         self.n_steps = n_steps
         self.dtype = objective.layers[0].dtype
         self.parameters: list[Parameters] = parameters_of(objective.layers)
+        row_work = 3 * sum(layer.work + 1000 for layer in objective.frozen + objective.layers)
+        self._step_work = row_work * (self.batch_size + 16)
         stack.forget_packed_weights()
         for parameters in self.parameters:
             parameters.set_planes(n_planes)
@@ -151,7 +155,7 @@ class Trainer:
             self.stack.scaling.offset_and_factor,
             self.stack.scaling.keeps_zeros,
             self.batch_size,
-            self.n_threads,
+            min(self.n_threads, max(2, self._step_work // _WORK_FOR_A_THREAD)),
             n_frozen=len(objective.frozen),
             regularisers=[asdict(settings) for settings in objective.regularisers],
             rate_factors=self.rate_factors,
@@ -217,10 +221,7 @@ class Trainer:
         scale = n_batches if action == "adam" else share
         shares = (shares / shares.sum() * scale).astype(self.dtype)
 
-        layers = self.objective.frozen + self.objective.layers
-        row_work = 3 * sum(layer.work + 1000 for layer in layers)
-        step_work = row_work * (self.batch_size + 16)
-        rows_per_call = rows.block_rows(WORK_PER_CALL // step_work * self.batch_size)
+        rows_per_call = rows.block_rows(WORK_PER_CALL // self._step_work * self.batch_size)
         calls = [*range(0, n_batches, max(1, rows_per_call // self.batch_size)), n_batches]
         total = 0.0
         for first, last in pairwise(calls):

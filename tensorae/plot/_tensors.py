@@ -42,7 +42,7 @@ def reconstructions(model: object, X: Samples, n: int = 8, *, ax: Axes | None = 
     found, rows = find(model, TensorAutoencoder), as_rows(X)
     some = rows.subset(np.arange(min(n, rows.n_rows)))
     rebuilt = found.inverse_transform(found.transform(some))
-    samples = (some.data.toarray() if some.is_sparse else some.data).astype(np.float64)
+    samples = some.dense_copy(slice(None)).reshape(rebuilt.shape).astype(np.float64)
     tensors = (np.concatenate([samples, rebuilt]) - samples.min()) / (np.ptp(samples) or 1)
     return _grid(tensors.clip(0, 1), len(samples), ax)
 

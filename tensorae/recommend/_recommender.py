@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions
 
@@ -17,6 +16,7 @@ from .. import _core
 from .._estimator import (
     COUNT,
     SEED_AND_THREADS,
+    Composite,
     Derived,
     Seed,
     all_or_nothing,
@@ -67,7 +67,7 @@ _SCORES_PER_STEP = 2**21
 _MOST_STREAMED_ROWS = 250_000  # distinct ones that the model keeps of a file or a Dask array
 
 
-class TagRecommender(BaseEstimator):
+class TagRecommender(Composite):
     """Suggests tags that an item lacks. Only whether an item has a tag matters, not how often.
 
     Parameters

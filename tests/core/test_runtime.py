@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import Distribution
 from importlib.util import find_spec
 
 import numpy as np
@@ -138,3 +139,20 @@ assert np.allclose(values, torch.linalg.svdvals(torch.tensor(X - X.mean(0)))[:5]
 assert torch.get_num_threads() == 3
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.skipif(not any(Distribution.discover(name="mkl")), reason="needs MKL")
+@pytest.mark.parametrize("shape", [(700, 531, 277), (400, 9, 600), (5, 300, 33)])
+@pytest.mark.parametrize("tied", [False, True])
+def test_mkl_gives_the_tiles_bfloat16_products(shape, tied, variant, rng, monkeypatch):
+    X, codes = rng.normal(size=shape[:2]), {}
+    model = tensorae.TensorAutoencoder(shape[2], activation="tanh", tied_weights=tied, solver="gd")
+    model.set_params(precision="bfloat16", batch_size=512, n_epochs=3, random_state=0)
+    for choice in "10":
+        monkeypatch.setenv("TENSORAE_MKL", choice)
+        _core.bfloat16_gemm.cache_clear()
+        assert bool(_core.bfloat16_gemm()) == (choice == "1")
+        codes[choice] = model.fit_transform(X)
+    _core.bfloat16_gemm.cache_clear()
+    assert_close(codes["1"], codes["0"], 3e-3)
+    assert shape[1] < 100 or not np.array_equal(codes["1"], codes["0"])  # sums in another order

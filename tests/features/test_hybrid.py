@@ -134,3 +134,25 @@ def test_a_few_far_rows_do_not_take_a_cluster():
     assert (
         adjusted_rand_score(y, ta.TwoLevelClustering(2, random_state=0).fit_predict(features)) > 0.4
     )
+
+
+def test_a_standardised_table_has_one_svd_dense_or_sparse(rng):
+    X = np.maximum(rng.normal(size=(3000, 5)) @ rng.normal(size=(5, 80)), 0) * np.geomspace(
+        1, 1e4, 80
+    )
+    want = np.linalg.svd((X - X.mean(0)) / X.std(0), compute_uv=False)[:50]
+    for table in X, sp.csr_array(X):
+        assert_close(hybrid(**SVD_ONLY).fit(table).svd_.singular_values_, want, 1e-6)
+
+
+def test_the_seed_and_a_new_thread_count_reach_the_parts(topics):
+    part = make_pipeline(ta.LanczosSVD(5), ta.TensorAutoencoder([3], n_epochs=1))
+    model = hybrid(autoencoder=part, n_threads=2)
+    assert_close(model.fit_transform(topics[0]), model.fit_transform(topics[0]), 0)
+    assert model.set_params(n_threads=1).diffusion_.n_threads == 1
+
+
+def test_a_negative_count_is_named_by_its_own_row():
+    X = np.vstack([np.zeros((5, 4)), np.ones((9, 4)), -np.ones((1, 4))])
+    with pytest.raises(ValueError, match="in row 14"):
+        hybrid(normalization="tfidf").fit(X)

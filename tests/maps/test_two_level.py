@@ -147,3 +147,10 @@ def test_descriptions_of_measurements_are_in_standard_deviations():
         ta.describe_clusters(X, [0, 0, 1, 1], ["a"])
     with pytest.raises(ValueError, match="labels has shape"):
         ta.describe_clusters(X, [0, 1])
+
+
+def test_a_sparse_table_with_gaps_is_refused(rng):
+    X = rng.random((50, 4))
+    X[7, 1] = np.nan
+    with pytest.raises(ValueError, match="NaN, first in sample 7"):
+        ta.TwoLevelClustering(som=ta.SelfOrganizingMap(missing="ignore")).fit(sp.csr_array(X))

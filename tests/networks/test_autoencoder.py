@@ -262,3 +262,11 @@ def test_progress_bar_only_when_asked(digits, capsys):
     assert capsys.readouterr() == ("", "")
     net(n_epochs=3, verbose=True).fit(digits[0])
     assert "3/3" in capsys.readouterr().err
+
+
+def test_a_partial_fit_that_diverges_changes_nothing(digits):
+    model = TensorAutoencoder([8], activation="linear", n_epochs=1).fit(X := digits[0])
+    want = model.transform(X)
+    with pytest.raises(ValueError, match="diverged"):
+        model.set_params(learning_rate=1e12).partial_fit(X)
+    assert_close(model.transform(X), want, 0)

@@ -94,6 +94,10 @@ def test_bad_input(digits):
         quick().fit(X, y, X_unlabeled=X[:, :4])
     with pytest.raises(ValueError, match="X_unlabeled contains NaN"):
         quick().fit(X, y, X_unlabeled=X * np.nan)
+    with pytest.raises(ValueError, match="need encoder=Patch"):
+        quick(mirror=True).fit(X, y)
+    with pytest.raises(ValueError, match="none of the arguments"):
+        quick(PatchAutoencoder(), head="kernel").fit(X, y)
     with pytest.raises(ValueError, match="encoder was fitted on"):
         quick(TensorAutoencoder(n_epochs=0).fit(X[:, :4])).fit(X, y)
 

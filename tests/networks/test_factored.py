@@ -66,3 +66,10 @@ def test_a_dense_model_that_cannot_fit_names_the_option():
 def test_hidden_shapes_need_every_mode(digits):
     with pytest.raises(ValueError, match="one length for each mode"):
         TensorAutoencoder([16], weights="factored").fit(digits[0])
+
+
+def test_the_start_copes_with_a_long_mode_and_heeds_weights(rng):
+    X = np.einsum("nrc,rl->nlc", rng.normal(size=(200, 3, 2)), rng.normal(size=(3, 20_000)))
+    X[150:] = 1e30 * rng.normal(size=(50, 20_000, 2))
+    model = TensorAutoencoder([(4, 2)], weights="factored", activation="linear", n_epochs=0)
+    assert model.fit(X, sample_weight=np.arange(200) < 150).score(X[:150]) > -1e-6

@@ -10,6 +10,8 @@ from reference import assert_close
 from scipy.ndimage import gaussian_filter
 
 from tensorae import PatchAutoencoder
+from tensorae._input import Rows
+from tensorae.networks._geometry import Geometry
 
 
 def literal_features(model, X):
@@ -132,3 +134,14 @@ def test_transform_stores_neither_patches_nor_maps(rng):
 def test_shapes_that_cannot_be_met(arguments, words, digits):
     with pytest.raises(ValueError, match=words):
         PatchAutoencoder(**arguments).fit(digits[0][:20])
+
+
+def test_many_channels_shorten_the_default_patch(rng):
+    X = gaussian_filter(rng.normal(size=(5, 128, 300)), (0, 3, 0))
+    assert Geometry.settle(Rows(X), None, None, None).patch_shape == (6, 300)
+
+
+def test_partial_fit_keeps_its_geometry(digits):
+    model = PatchAutoencoder(n_filters=4).partial_fit(digits[0][:20])
+    with pytest.raises(ValueError, match="cannot change"):
+        model.set_params(pool_shape=2).partial_fit(digits[0][:20])

@@ -212,3 +212,10 @@ def test_a_killed_worker_changes_nothing(model, cluster, rng, monkeypatch):
         monkeypatch.setattr(f"tensorae.{module}.progress", kill_after_two)
     assert_close(model.fit(X).transform(X).compute(), want, 0)
     assert killed
+
+
+@pytest.mark.parametrize("kind", [ta.TensorAutoencoder, ta.PatchAutoencoder])
+def test_unlabelled_samples_may_be_in_blocks(kind, X):
+    model, y = ta.TensorClassifier(kind(n_epochs=1), n_epochs=1, random_state=0), np.arange(50) % 2
+    want = clone(model).fit(X[:50], y, X_unlabeled=X[50:]).encoder_.offset_
+    assert_close(model.fit(X[:50], y, X_unlabeled=in_blocks(X[50:])).encoder_.offset_, want, 1e-12)
