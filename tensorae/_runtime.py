@@ -7,13 +7,15 @@ import platform
 import resource
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib.metadata import version
 from numbers import Integral
 from pathlib import Path
+from typing import TypeVar
 
 import joblib
 import threadpoolctl
@@ -21,6 +23,8 @@ import threadpoolctl
 from . import _core
 
 __version__ = "0.1.0.dev0"
+
+T = TypeVar("T")
 
 MAX_THREADS = 1024
 # Multiply-adds in one call into compiled code: about a tenth of a second, so that Ctrl-C works.
@@ -71,6 +75,19 @@ def short_steps(n_items: int, at_least: int) -> Iterator[slice]:
         start += step
         step = max(at_least, int(step * min(8, 0.1 / (time.perf_counter() - began + 1e-6))))
         step -= step % at_least
+
+
+def for_each(step: Callable[[T, int], None], items: Sequence[T], n_threads: int) -> None:
+    """``step(item, threads)`` for independent items: one thread each, if there are enough of them.
+
+    Then the NumPy work between a step's kernels runs side by side as well.
+    """
+    if n_threads == 1 or len(items) < 2 * n_threads:
+        for item in items:
+            step(item, n_threads)
+        return
+    with ThreadPoolExecutor(n_threads) as pool:
+        list(pool.map(step, items, [1] * len(items)))
 
 
 class _BlasLimit:

@@ -16,7 +16,7 @@ from scipy.special import log_softmax
 
 from .. import _core
 from .._input import Array, Rows, spans
-from .._runtime import serial_blas
+from .._runtime import for_each, serial_blas
 from ._examples import Examples
 from ._projection import Projection
 
@@ -56,8 +56,11 @@ class GaussianKernel:
 
     def lower_triangle(self, n_threads: int) -> Array:
         K = np.zeros((len(self.centres),) * 2, np.float32)
-        for band in spans(len(K), _BAND):
+
+        def fill(band: slice, n_threads: int) -> None:
             K[band.start :, band] = self.columns(self.centres[band], n_threads, band.start)
+
+        for_each(fill, list(spans(len(K), min(_BAND, max(_BAND // 2, len(K) // 8)))), n_threads)
         return K
 
 

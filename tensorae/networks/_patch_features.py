@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._input import Array, Rows
-from .._runtime import thread_count
+from .._input import BLOCK_ELEMENTS, Array, Rows, spans
+from .._runtime import for_each, thread_count
 from ._patches import PatchAutoencoder
 
 # Features are held as bytes, from 3.4 standard deviations below their mean to 5.7 above.
@@ -55,8 +55,13 @@ class PatchFeatures:
 
     def as_bytes(self, rows: Rows, n_threads: int) -> Array:
         out = np.empty((rows.n_rows, len(self.factor)), np.uint8)
-        for span, levels in self.parts(rows, thread_count(n_threads)):  # it may run on a worker
-            out[span] = np.rint(levels, out=levels)
+
+        def fill(span: slice, n_threads: int) -> None:
+            for part, levels in self.parts(rows.shaped(span, rows.copy_of(span)), n_threads):
+                out[span][part] = np.rint(levels, out=levels)
+
+        step = max(1, min(128, BLOCK_ELEMENTS // rows.n_columns))
+        for_each(fill, list(spans(rows.n_rows, step)), thread_count(n_threads))  # maybe on a worker
         return out
 
 
