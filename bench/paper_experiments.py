@@ -70,7 +70,7 @@ def rows(results: Results, measure: int) -> Iterator[harness.Row]:
         for model, runs in by_model.items():
             if not np.isnan(runs[..., measure]).any():
                 cells = [*map(summary, runs[..., measure].T), "", "", ""][:4]
-                yield [TASK_NAMES[task], MODEL_NAMES[model], *cells, f"{runs[:, -1, 2].mean():.1f}"]
+                yield [TASK_NAMES[task], MODEL_NAMES[model], *cells, f"{runs[0, -1, 2]:.1f}"]
 
 
 def report(record: Record) -> None:

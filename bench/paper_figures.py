@@ -69,7 +69,7 @@ def times(results: Results) -> Figure:
     for place, by_model in enumerate(results.values()):
         models = [model for model in by_model if not model.startswith("linear")]
         for k, model in enumerate(models):
-            x, seconds = place + 0.2 * (k - (len(models) - 1) / 2), by_model[model][:, -1, 2].mean()
+            x, seconds = place + 0.2 * (k - (len(models) - 1) / 2), by_model[model][0, -1, 2]
             ax.bar(x, seconds, 0.18, color=COLOURS[model], label=MODEL_NAMES[model])
     ax.set_xticks(range(len(results)), [TASK_NAMES[task] for task in results])
     ax.set(

@@ -57,7 +57,7 @@ def encoders(model: PatchAutoencoder, with_bfloat16: bool) -> dict:
 
 
 def fit(like: PatchAutoencoder, X: np.ndarray) -> torch.Tensor:
-    """As many patches, normalised and whitened, and as many steps of the same auto-encoder."""
+    """As many patches, normalised and whitened, and the same start and steps."""
     inner, rng = like.autoencoder_, np.random.default_rng(0)
     windows = sliding_window_view(X, like.patch_shape_, tuple(range(1, X.ndim)))
     places = tuple(rng.integers(n, size=50_000) for n in windows.shape[: X.ndim])
@@ -67,8 +67,14 @@ def fit(like: PatchAutoencoder, X: np.ndarray) -> torch.Tensor:
     values, vectors = torch.linalg.eigh(patches.T @ patches / len(patches))
     patches = patches @ (vectors * (values + like.whitening_floor).rsqrt() @ vectors.T)
     half, size = like._filters.shape
-    W = nn.Parameter(torch.randn(half, size) * (2 / (half + size)) ** 0.5)
-    b, c = nn.Parameter(torch.zeros(half)), nn.Parameter(torch.zeros(size))
+    atoms = functional.normalize(patches[:half])
+    for _ in range(4):
+        responses = patches @ atoms.T
+        winners = responses.abs().argmax(1)
+        pulls = patches * responses.gather(1, winners[:, None])
+        atoms = functional.normalize(atoms.index_add(0, winners, pulls))
+    W = nn.Parameter(atoms)
+    b, c = nn.Parameter(-torch.ones(half)), nn.Parameter(torch.zeros(size))
     optimiser = torch.optim.Adam([W, b, c], inner.learning_rate, fused=True)
     for _ in range(inner.n_epochs):
         for x in patches[torch.randperm(len(patches))].split(128):

@@ -24,6 +24,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
 from .._estimator import AUTO, SHARE, Seed, all_or_nothing, draw_seed, new_part, require_fitted
+from .._groups import distinct_rows
 from .._input import (
     Array,
     JoinedRows,
@@ -290,7 +291,9 @@ class TensorClassifier(
         if given is None and len(numbers) < _FEWEST_ROWS_TO_CHOOSE:
             return None
         refuse_non_finite(rows)
-        some = labelled.of(rows.subset(numbers), numbers)
+        drawn = rows.subset(numbers)
+        firsts = distinct_rows(drawn, 1)[0]  # a copy would give away the row that is left out
+        some = labelled.of(drawn.selected(firsts), numbers[firsts])
         if not (templates := [given] if given else default_encoders(some.rows, rows.n_rows)):
             return None
         may_join = self._takes_kernel(labelled)

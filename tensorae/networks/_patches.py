@@ -38,6 +38,7 @@ from .._matrices import gram_matrix, padded_copy, sparse_kernel
 from .._runtime import WORK_PER_CALL, require_memory, serial_blas, thread_count
 from ..algebra._indexing import ShapeLike
 from ..algebra._metric import Sigma
+from ._atoms import start_from_atoms
 from ._autoencoder import TensorAutoencoder
 from ._channels import channel_scaling
 from ._examples import Examples
@@ -65,15 +66,17 @@ _SHAPE = [tuple, list, np.ndarray, Integral, None]
 _MOST_PATCHES = 50_000
 _MOST_ELEMENTS = 2**24  # in the patches of one draw, and in the samples they are drawn from
 _FEWEST_SAMPLES = 8
-_AUTO_STEPS = 800
+_AUTO_STEPS = 400
+_UNSEEN = 0.02  # a variance; that of an element is about 1
 
 
 class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Filters learned from random patches, applied at every place and pooled.
 
-    Each patch is centred, divided by its contrast and whitened; a sparse auto-encoder with tied
-    weights learns half of the filters from such patches, and the other half are their negatives. A
-    feature is the square root of one filter's mean code over one cell of the sample.
+    Each patch is centred, divided by its contrast and whitened. A sparse auto-encoder with tied
+    weights learns half of the filters from such patches, and the other half are their negatives.
+    With ReLU codes it starts from k-means on the patches' directions. A feature is the square root
+    of one filter's mean code over one cell of the sample.
 
     A patch covers a channel mode whole: one no longer than 4, or a last mode whose slices have no
     order. Shapes may be given for all modes, for the others alone, or as one number.
@@ -146,8 +149,8 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         stride: ShapeLike | None = None,
         n_patches: int | None = None,
         contrast_floor: float | None = 0.1,
-        whitening_floor: float | None = 1.0,
-        sparsity: float = 0.2,
+        whitening_floor: float | None = 0.2,
+        sparsity: float = 0.5,
         cutoff: float | None = 0.5,
         sigma: Sigma | str = 0.0,
         activation: str = "relu",
@@ -204,7 +207,14 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
     def _fit(self, examples: Examples, is_one_pass: bool = False) -> None:
         with serial_blas():
             patches = self._start(examples)
-            (self.autoencoder_.partial_fit if is_one_pass else self.autoencoder_.fit)(patches)
+            inner = self.autoencoder_.fit(patches)  # with no epochs yet, this draws the weights
+            inner.n_epochs, inner.history_ = self._n_epochs(len(patches)), []
+            if inner.n_epochs and self.activation == "relu":
+                start_from_atoms(inner._stack.layers[0], patches, self._seed, self._n_threads)
+            if is_one_pass:
+                inner.partial_fit(patches)
+            else:
+                inner._train_stage(Examples(Rows(patches)), 0)
             self._fold()
 
     def _train_further(self, examples: Examples) -> None:
@@ -225,10 +235,15 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             self.autoencoder_.set_params(**self._training_arguments()).partial_fit(patches)
             self._fold()
 
+    def _n_epochs(self, n_patches: int) -> int | str:
+        if self.n_epochs == "auto" and self.solver == "adam":
+            return int(np.clip(round(_AUTO_STEPS * 128 / n_patches), 1, 30))
+        return self.n_epochs
+
     def _training_arguments(self) -> dict[str, Any]:
         rate = self.learning_rate
-        if rate == "auto" and self.solver == "adam":  # whitened input bears thrice the usual rate
-            rate = min(0.03, math.prod(self.patch_shape_) ** -0.75)
+        if rate == "auto" and self.solver == "adam" and self.activation == "relu":
+            rate = 0.01 / math.sqrt(math.prod(self.patch_shape_))  # it starts near its goal
         return {name: getattr(self, name) for name in _PASSED_ON} | {"learning_rate": rate}
 
     def _start(self, examples: Examples) -> Array:
@@ -251,14 +266,11 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
             gains = (np.maximum(values, 0) + self.whitening_floor) ** -0.5
             self._whitening = (vectors * gains) @ vectors.T
 
-        n_epochs = self.n_epochs
-        if n_epochs == "auto" and self.solver == "adam":
-            n_epochs = int(np.clip(round(_AUTO_STEPS * 128 / len(patches)), 1, 30))
         self.autoencoder_ = TensorAutoencoder(
             [(self.n_filters + 1) // 2],
             tied_weights=True,
             scaling=None,
-            n_epochs=n_epochs,
+            n_epochs=0,
             random_state=self._seed,
             **self._training_arguments(),
         )
@@ -311,6 +323,9 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         filters = filters if self._whitening is None else filters @ self._whitening
         bias = layer.bias.values[0]
         if self.cutoff is not None:
+            # Where no patch varies, a filter still holds its random start. Take that out.
+            ridged = self._covariance + _UNSEEN * np.eye(len(self._covariance))
+            filters = filters - _UNSEEN * np.linalg.solve(ridged, filters.T).T
             variances = np.einsum("ij,ij->i", filters @ self._covariance, filters)
             # A filter that no drawn patch excites must not be blown up.
             floors = 1e-4 * np.einsum("ij,ij->i", filters, filters) + 1e-60
