@@ -296,10 +296,10 @@ class TensorClassifier(
         some = labelled.of(drawn.selected(firsts), numbers[firsts])
         if not (templates := [given] if given else default_encoders(some.rows, rows.n_rows)):
             return None
-        may_join = self._takes_kernel(labelled)
+        self._takes_kernel(labelled)  # for its errors, before the work
         encoders = [self._pretrained(model, labelled, everything, seed) for model in templates]
         judge = Judge(some, len(self.classes_), self._thread_count(encoders[0]))
-        best = judge.best(encoders, self.mirror, may_join)
+        best = judge.best(encoders, self.mirror, rows.n_rows)
         is_settled = given or self._needs_patches
         return best if is_settled or best.trial.loss < judge.loss_without_patches() else None
 

@@ -64,20 +64,21 @@ class Judge:
     n_threads: int
 
     def best(
-        self, encoders: list[PatchAutoencoder], mirror: bool | str, may_join: bool
+        self, encoders: list[PatchAutoencoder], mirror: bool | str, n_samples: int
     ) -> Candidate:
         """One of the encoders or all of them together, and then with or without the mirror."""
         rows, n_threads = self.examples.rows, self.n_threads
-        tried = [self._try([model], False, model._features(rows, n_threads)) for model in encoders]
-        best = min(tried, key=_loss)
-        if may_join and len(encoders) > 1:
-            joined = self._try(encoders, False, np.hstack([each.codes for each in tried]))
-            # More features gain from more rows than a trial has, so they win a near tie.
-            best = joined if _loss(joined) < _NEAR_TIE * _loss(best) else best
+        codes = [model._features(rows, n_threads) for model in encoders]
+        best = self._try(encoders, False, np.hstack(codes))
+        # More features gain more from more rows. So they win a near tie, and a large set untried.
+        if len(encoders) > 1 and n_samples <= 4 * rows.n_rows:
+            singles = (self._try([e], False, own) for e, own in zip(encoders, codes, strict=True))
+            single = min(singles, key=_loss)
+            best = single if _NEAR_TIE * _loss(single) < _loss(best) else best
         encoders = best.features.encoders
         if mirror and (mirror != "auto" or len(encoders[0].pool_shape_) > 1):
-            codes = best.codes + joined_codes(encoders, mirror_images(rows, encoders[0]), n_threads)
-            mirrored = self._try(encoders, True, codes)
+            more = joined_codes(encoders, mirror_images(rows, encoders[0]), n_threads)
+            mirrored = self._try(encoders, True, best.codes + more)
             best = min(best, mirrored, key=_loss) if mirror == "auto" else mirrored
         return best
 
