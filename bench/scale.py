@@ -68,11 +68,12 @@ def dask_rows() -> Iterator[harness.Row]:
     from distributed import Client, LocalCluster
 
     X, times = datasets.clustered_table(1_000_000, 50), []
-    np.save(path := scratch_folder() / "table.npy", X)
+    da.from_array(X, (125_000, -1)).to_zarr(path := str(scratch_folder() / "table.zarr"))
     for n_workers in 1, 2:
         settings = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-        with LocalCluster(n_workers, threads_per_worker=1, **settings) as cluster, Client(cluster):
-            blocks = da.from_array(np.load(path, mmap_mode="r"), (125_000, -1)).persist()
+        cluster = LocalCluster(n_workers=n_workers, threads_per_worker=1, **settings)
+        with cluster, Client(cluster):
+            blocks = da.from_zarr(path)
             ta.SelfOrganizingMap((2, 2), n_epochs=0).fit(blocks)  # the workers import tensorae
             fit = partial(ta.SelfOrganizingMap((30, 30), n_epochs=8, random_state=0).fit, blocks)
             times.append(harness.best_time(fit, 0)[0])

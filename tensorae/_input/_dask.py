@@ -81,15 +81,47 @@ def _merge(merge: Callable[[T, T], T], *values: T) -> T:
         return reduce(merge, values)
 
 
-def _cluster_memory() -> int | None:
-    """The workers' memory, if Dask's default is a cluster."""
+def _client() -> Any:
+    """If Dask's default is a cluster; else None."""
     from dask.base import get_scheduler
 
-    client: Any = getattr(get_scheduler(), "__self__", None)
-    if not hasattr(client, "scheduler_info"):
+    client = getattr(get_scheduler(), "__self__", None)
+    return client if hasattr(client, "scheduler_info") else None
+
+
+def _cluster_memory() -> int | None:
+    if (client := _client()) is None:
         return None
     workers = client.sync(client.scheduler.identity)["workers"]
     return sum(worker["memory_limit"] or available_memory() for worker in workers.values())
+
+
+def _kept(blocks: list[Lazy]) -> list[Lazy]:
+    """Persisted, and shared out evenly: a task runs where its block lies.
+
+    Blocks that were cut from one array would otherwise all stay with the worker that holds it.
+    """
+    import dask
+
+    blocks = list(dask.persist(*blocks))
+    if (client := _client()) is None:
+        return blocks
+    from distributed import wait
+
+    wait(blocks)
+    threads, holders = client.nthreads(), client.who_has(blocks)
+    room = {worker: len(blocks) * n / sum(threads.values()) for worker, n in threads.items()}
+    for number, block in enumerate(blocks):
+        if known := [worker for worker in holders.get(block.key, ()) if worker in room]:
+            if room[worker := max(known, key=room.__getitem__)] <= 0:
+                worker, moved = max(room, key=room.__getitem__), task(_moved, block)
+                blocks[number] = client.persist(moved, workers=[worker], allow_other_workers=True)
+            room[worker] -= 1
+    return blocks
+
+
+def _moved(block: Block) -> Block:
+    return block
 
 
 def _in_scipy(block: Block) -> Block:
@@ -208,15 +240,13 @@ class DaskRows(Rows):
     @classmethod
     def of(cls, X: Samples, name: str) -> DaskRows:
         """Look at every block once. A cluster keeps them for later passes if it has the room."""
-        import dask
-
         X, memory = _checked_array(X, name), _cluster_memory()
         # Without a cluster, only results for each row are kept: they are small, and slow to remake.
         is_result = X.name.startswith(_RESULT_NAME)
         room = (memory or available_memory() * is_result) // 4
         bands = X if len(X.chunks[0]) == X.npartitions else _for_each_block(_joined, X)
         blocks, is_kept = bands.to_delayed().ravel().tolist(), X.nbytes <= room
-        blocks = list(dask.persist(*blocks)) if is_kept else blocks
+        blocks = _kept(blocks) if is_kept else blocks
         layout = Layout(X.shape[1:], X.dtype)
         found = computed([task(_run, _describe, layout, block) for block in blocks])
         blocks = [block for block, facts in zip(blocks, found, strict=True) if facts[0]]
@@ -225,7 +255,7 @@ class DaskRows(Rows):
         sizes, n_bytes, are_sparse, dtypes = zip(*filter(itemgetter(0), found), strict=True)
         # By now, a cluster that grows on demand has workers.
         if not is_kept and sum(n_bytes) <= max(room, (_cluster_memory() or 0) // 4):
-            blocks = list(dask.persist(*blocks))
+            blocks = _kept(blocks)
         layout = Layout(X.shape[1:], np.result_type(*set(dtypes)), any(are_sparse))
         return cls(blocks, sizes, sum(n_bytes), layout)
 
@@ -279,10 +309,8 @@ class DaskRows(Rows):
 
     def _made(self, blocks: list[Lazy], sizes: Any, growth: float, layout: Layout) -> DaskRows:
         """Rows from new blocks, which the cluster keeps if it has the room."""
-        import dask
-
         if (n_bytes := math.ceil(growth * self.n_bytes)) <= self.room:
-            blocks = list(dask.persist(*blocks))
+            blocks = _kept(blocks)
         return DaskRows(blocks, sizes, n_bytes, layout)
 
     def parts(self) -> Iterator[tuple[slice, Rows]]:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections import Counter
 from functools import partial
 
 import dask
@@ -219,3 +220,11 @@ def test_unlabelled_samples_may_be_in_blocks(kind, X):
     model, y = ta.TensorClassifier(kind(n_epochs=1), n_epochs=1, random_state=0), np.arange(50) % 2
     want = clone(model).fit(X[:50], y, X_unlabeled=X[50:]).encoder_.offset_
     assert_close(model.fit(X[:50], y, X_unlabeled=in_blocks(X[50:])).encoder_.offset_, want, 1e-12)
+
+
+def test_blocks_that_lie_on_one_worker_are_shared_out(cluster):
+    cluster.wait_for_workers(2, timeout=60)
+    X = cluster.persist(da.ones((800, 3), chunks=(100, 3)) + 1, workers=[min(cluster.nthreads())])
+    blocks = as_rows(X).lazy_blocks
+    holders = Counter(min(workers) for workers in cluster.who_has(blocks).values())
+    assert sorted(holders.values()) == [4, 4]
