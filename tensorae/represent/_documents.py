@@ -74,6 +74,12 @@ def _parser() -> Any:
     if not hasattr(_per_thread, "parser"):
         from lxml import etree
 
+        class Refuser(etree.Resolver):
+            """Up to lxml 6.0, "internal" still lets a parameter entity read another file."""
+
+            def resolve(self, *_: Any) -> None:
+                raise ValueError("it names another file. External entities are never loaded")
+
         # collect_ids=False would be a little faster, but makes libxml2 load external DTDs.
         _per_thread.parser = etree.XMLParser(
             resolve_entities="internal",  # type: ignore[arg-type]
@@ -82,6 +88,7 @@ def _parser() -> Any:
             remove_comments=True,
             remove_pis=True,
         )
+        _per_thread.parser.resolvers.add(Refuser())
     return _per_thread.parser
 
 
