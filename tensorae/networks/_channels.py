@@ -9,10 +9,17 @@ from .._input import Array, Rows
 
 LONGEST_CHANNEL_MODE = 4
 _SAMPLED_ELEMENTS = 2**18
+_SMOOTH = 0.67  # see _roughness
+_NARROW = 12
 
 
-def ordered_modes(rows: Rows) -> list[bool]:
-    """For each mode, whether neighbouring slices are clearly more alike than any two."""
+def has_order(rows: Rows) -> bool:
+    """Whether, along some mode, neighbouring slices are clearly more alike than any two."""
+    return min(_roughness(rows)) < _SMOOTH
+
+
+def _roughness(rows: Rows) -> list[float]:
+    """For each mode, the mean squared gap between neighbouring slices over that between any two."""
     n_rows = min(rows.n_rows, max(4, _SAMPLED_ELEMENTS // rows.n_columns))
     samples = rows.dense_copy(np.arange(n_rows) * rows.n_rows // n_rows)
     samples = samples.reshape(-1, *rows.sample_shape)
@@ -21,22 +28,22 @@ def ordered_modes(rows: Rows) -> list[bool]:
     samples = samples[(slice(None), *middle)]
     samples = samples - samples.mean(axis=0, dtype=np.float64) * (n_rows > 1)
     samples /= np.abs(samples).max() or 1
-    verdicts = []
+    ratios = [1.0] * len(rows.sample_shape)
     for axis, length in enumerate(samples.shape[1:], 1):
-        verdicts.append(
-            length > LONGEST_CHANNEL_MODE
-            and bool(np.mean(np.diff(samples, axis=axis) ** 2) < 0.7 * 2 * samples.var(axis).mean())
-        )
-    return verdicts
+        if length > LONGEST_CHANNEL_MODE and (spread := samples.var(axis, ddof=1).mean()):
+            ratios[axis - 1] = float(np.mean(np.diff(samples, axis=axis) ** 2) / (2 * spread))
+    return ratios
 
 
 def channel_modes(rows: Rows) -> list[bool]:
     """Short modes; and a last mode without an order of its own, such as another model's filters."""
     shape = rows.sample_shape
     channels = [length <= LONGEST_CHANNEL_MODE for length in shape]
-    if len(shape) > 1 and not channels[-1]:
-        *others, last = ordered_modes(rows)
-        channels[-1] = any(others) and not last
+    # A square or narrow picture is one still, however coarse.
+    is_picture = len(shape) == 2 and (shape[0] == shape[1] or shape[1] <= _NARROW)
+    if len(shape) > 1 and not channels[-1] and not is_picture:
+        *others, last = _roughness(rows)
+        channels[-1] = min(others) < _SMOOTH <= last
     return [False] * len(shape) if all(channels) else channels
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._input import Array, Rows, Shape
-from ._channels import ordered_modes
+from ._channels import has_order
 from ._examples import Examples
 from ._geometry import LARGEST_DEFAULT_PATCH, Geometry
 from ._kernel_head import RIDGES, Trial, best_trial
@@ -29,7 +29,7 @@ def default_encoders(rows: Rows, n_samples: int) -> list[PatchAutoencoder]:
 
     The first suits things that may be anywhere in a sample; the second, things that are aligned.
     """
-    if rows.n_columns < _SHORTEST_SIGNAL or not any(ordered_modes(rows)):
+    if rows.n_columns < _SHORTEST_SIGNAL or not has_order(rows):
         return []
     geometry = Geometry.settle(rows, None, None, None)
     if math.prod(geometry.patch_shape) > LARGEST_DEFAULT_PATCH:

@@ -145,3 +145,7 @@ def test_partial_fit_keeps_its_geometry(digits):
     model = PatchAutoencoder(n_filters=4).partial_fit(digits[0][:20])
     with pytest.raises(ValueError, match="cannot change"):
         model.set_params(pool_shape=2).partial_fit(digits[0][:20])
+
+
+def test_coarse_pictures_keep_both_modes(digits):
+    assert PatchAutoencoder(n_epochs=0).fit(digits[0]).pool_shape_ == (3, 3)
