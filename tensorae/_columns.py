@@ -86,18 +86,22 @@ def column_statistics(
 
 
 def _column_sums(origin: Array, n_threads: int, rows: Rows, weights: Array | None) -> Array:
-    kernels, statistics = _core.kernels(np.float64), np.zeros((6, len(origin)))
-    statistics[0], statistics[1] = np.inf, -np.inf
+    # A wide dense table has columns enough for the threads. The parts ignore their number.
+    most = min(64, 2**16 // rows.n_columns, rows.n_rows // 2048)
+    is_wide = rows.n_columns > 1024 and not rows.is_sparse
+    n_parts = 1 if is_wide else 2 ** int(math.log2(max(1, most)))
+    kernels, statistics = _core.kernels(np.float64), np.zeros((n_parts, 6, len(origin)))
+    statistics[:, 0], statistics[:, 1] = np.inf, -np.inf
     for span, block in rows.blocks(rows.n_rows if rows.is_sparse else 2**26 // rows.n_columns):
         shares = np.ones(block.shape[0]) if weights is None else weights[span]
         table = kernels.Table(block)
         kernels.add_column_statistics(table, shares, origin, statistics, thread_count(n_threads))
-    return statistics
+    return _merged(*statistics) if n_parts > 1 else statistics[0]
 
 
-def _merged(some: Array, more: Array) -> Array:
-    ends = np.fmin(some[0], more[0]), np.fmax(some[1], more[1])
-    return np.vstack([*ends, some[2:] + more[2:]])
+def _merged(*parts: Array) -> Array:
+    every = np.array(parts)
+    return np.vstack([every[:, 0].min(axis=0), every[:, 1].max(axis=0), every[:, 2:].sum(axis=0)])
 
 
 def unit_factor(size: float) -> float:

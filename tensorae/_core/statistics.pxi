@@ -17,7 +17,8 @@ cdef struct StatisticsJob:
     const double* weights
     const double* origin
     real* statistics
-    Py_ssize_t stride
+    Py_ssize_t stride, n_parts
+    Py_ssize_t first_row, last_row
 
 
 cdef inline void count_in(real* column, Py_ssize_t stride, const real* block, vec origin,
@@ -51,13 +52,13 @@ cdef void count_dense_columns(void* job, Py_ssize_t first, Py_ssize_t last,
     memset(block, 0, STATISTICS_ROWS * STATISTICS_STRIDE * sizeof(real))
     for start from first <= start < last by STATISTICS_COLUMNS:
         n = min(<Py_ssize_t>STATISTICS_COLUMNS, last - start)
-        for row in range(s.rows.n_rows):
+        for row in range(s.first_row, s.last_row):
             if s.weights[row] != 0:
                 read_columns(s.rows, row, start, n, uniform_scaling(1),
                              <double*>block + n_read * STATISTICS_STRIDE)
                 weights[n_read] = s.weights[row]
                 n_read += 1
-            if n_read == STATISTICS_ROWS or row == s.rows.n_rows - 1:
+            if n_read == STATISTICS_ROWS or row == s.last_row - 1:
                 for j from 0 <= j < n by LANES:
                     count_in(s.statistics + start + j, s.stride, block + j,
                              load(<const real*>s.origin + start + j), weights, n_read)
@@ -70,7 +71,7 @@ cdef void count_stored_entries(const StatisticsJob* s) noexcept nogil:
     cdef Py_ssize_t row, entry, stride = s.stride
     cdef real* column
     cdef double x
-    for row in range(rows.n_rows):
+    for row in range(s.first_row, s.last_row):
         for entry in range(first_entry(rows, row), first_entry(rows, row + 1)):
             x = value_at(rows, entry)
             column = s.statistics + column_at(rows, entry)
@@ -85,26 +86,38 @@ cdef void count_stored_entries(const StatisticsJob* s) noexcept nogil:
                 column[OCCUPIED * stride] += s.weights[row]
 
 
-def add_column_statistics(Table table not None, const double[::1] weights,
-                          const double[::1] origin, real[:, ::1] statistics, int n_threads):
-    """Add the rows of non-zero weight to the six padded rows of statistics.
+cdef void count_part(void* job, Py_ssize_t part, real* block) noexcept nogil:
+    cdef StatisticsJob s = (<StatisticsJob*>job)[0]
+    s.first_row = part_start(s.rows.n_rows, 1, s.n_parts, part)
+    s.last_row = part_start(s.rows.n_rows, 1, s.n_parts, part + 1)
+    s.statistics += part * N_STATISTICS * s.stride
+    if s.rows.starts:
+        count_stored_entries(&s)
+    else:
+        count_dense_columns(&s, 0, s.rows.n_columns, block)
 
-    A CSR table adds its non-zero entries alone.
+
+def add_column_statistics(Table table not None, const double[::1] weights,
+                          const double[::1] origin, real[:, :, ::1] statistics, int n_threads):
+    """Add the rows of non-zero weight, in even parts, each to its six padded rows of statistics.
+
+    Threads share the parts, or the columns of a single one. A CSR table adds its non-zeros alone.
     """
-    cdef Py_ssize_t stride = padded(table.rows.n_columns)
-    if (IS_FLOAT32 or weights.shape[0] != table.rows.n_rows or origin.shape[0] != stride
-            or statistics.shape[0] != N_STATISTICS or statistics.shape[1] != stride):
+    cdef const RowData* rows = &table.rows
+    cdef Py_ssize_t stride = padded(rows.n_columns), n_parts = statistics.shape[0]
+    if (IS_FLOAT32 or weights.shape[0] != rows.n_rows or origin.shape[0] != stride or n_parts < 1
+            or statistics.shape[1] != N_STATISTICS or statistics.shape[2] != stride):
         raise ValueError("the arrays do not match the table")
     cdef StatisticsJob job = StatisticsJob(
-        &table.rows, &weights[0], &origin[0], &statistics[0, 0], stride)
+        rows, &weights[0], &origin[0], &statistics[0, 0, 0], stride, n_parts, 0, rows.n_rows)
     cdef Arena arena = Arena()
     cdef Team team = new_team(arena, n_threads, STATISTICS_ROWS * STATISTICS_STRIDE)
     with nogil:
-        if table.rows.starts:
-            count_stored_entries(&job)
+        if rows.starts or n_parts > 1:
+            run_tasks(&team, count_part, &job, n_parts, <double>rows.n_rows * stride * ELEMENT_COST)
         else:
-            run_ranges(&team, count_dense_columns, &job, 0, table.rows.n_columns, PADDING,
-                       table.rows.n_rows * ELEMENT_COST)
+            run_ranges(&team, count_dense_columns, &job, 0, rows.n_columns, PADDING,
+                       rows.n_rows * ELEMENT_COST)
 
 
 cdef struct WholeJob:

@@ -68,10 +68,15 @@ def flat_index(index: ArrayLike, shape: ShapeLike, order: Order = "C") -> int | 
     parts = [_integers(i, "index") for i in (index if np.iterable(index) else [index])]
     if len(parts) != len(shape):
         raise ValueError(f"index needs one entry per mode of shape {shape}; got {len(parts)}.")
-    for mode, (part, length) in enumerate(zip(parts, shape, strict=True)):
-        if part.min(initial=0) < 0 or part.max(initial=0) >= length:
-            raise ValueError(f"index is out of range: mode {mode} runs from 0 to {length - 1}.")
-    flat = np.ravel_multi_index(tuple(parts), shape, order=_checked(order))
+    try:
+        flat = np.ravel_multi_index(tuple(parts), shape, order=_checked(order))
+    except ValueError:
+        for mode, (part, n) in enumerate(zip(parts, shape, strict=True)):
+            if ((part < 0) | (part >= n)).any():
+                raise ValueError(
+                    f"index is out of range: mode {mode} runs from 0 to {n - 1}."
+                ) from None
+        raise
     return np.asarray(flat) if np.ndim(flat) else int(flat)
 
 

@@ -155,7 +155,7 @@ class Trainer:
             self.stack.scaling.offset_and_factor,
             self.stack.scaling.keeps_zeros,
             self.batch_size,
-            min(self.n_threads, max(2, self._step_work // _WORK_FOR_A_THREAD)),
+            min(self.n_threads, max(1, self._step_work // _WORK_FOR_A_THREAD)),
             n_frozen=len(objective.frozen),
             regularisers=[asdict(settings) for settings in objective.regularisers],
             rate_factors=self.rate_factors,

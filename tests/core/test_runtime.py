@@ -47,11 +47,12 @@ def test_kernels_leave_subnormal_arithmetic_on():
 
 
 @pytest.mark.parametrize("storage", [np.asarray, np.asfortranarray, sp.csr_array])
-def test_column_statistics(variant, storage, rng):
-    X = rng.normal(size=(200, 1100)) * (rng.random((200, 1100)) < np.linspace(0, 1.2, 1100)) + 0.0
+@pytest.mark.parametrize("shape", [(200, 1100), (9001, 21)])
+def test_column_statistics(variant, storage, shape, rng):
+    X = rng.normal(size=shape) * (rng.random(shape) < np.linspace(0, 1.2, shape[1])) + 0.0
     X[:, -1] = abs(X[:, -1])
     X[:, -2] += 1e9
-    weights = rng.integers(3, size=200).astype(float)
+    weights = rng.integers(3, size=len(X)).astype(float)
     got, repeated = (
         column_statistics(as_rows(storage(X)), weights, 3),
         X.repeat(np.intp(weights), 0),
