@@ -13,6 +13,7 @@ from ._scaling import Scaling
 
 # Scales that let a signal keep its size through each kind of unit.
 _GAINS = {"linear": 1.0, "tanh": 1.0, "relu": math.sqrt(2), "sigmoid": 2.0}
+_FEW_UNITS = 32
 
 
 def unrolled_layers(
@@ -56,4 +57,11 @@ def unrolled_layers(
     decoders[-1].bias.values[0] = (
         logit(mean.clip(1e-4, 1 - 1e-4)) if output_activation == "sigmoid" else mean
     )
+    first, last = encoders[0], decoders[-1]
+    if activation == "relu" and len(encoders) == 1 and first.n_outputs < _FEW_UNITS:
+        # A few units that each start at zero on half of the rows may all miss some of them.
+        # Below another layer, the larger mean would cost more than this gains.
+        lift = math.sqrt(2 * first.n_inputs / (first.n_inputs + first.n_outputs))
+        first.bias.values[...] = lift
+        last.bias.values[0] -= lift * last.matrix.sum(axis=0)
     return encoders + decoders

@@ -270,3 +270,9 @@ def test_a_partial_fit_that_diverges_changes_nothing(digits):
     with pytest.raises(ValueError, match="diverged"):
         model.set_params(learning_rate=1e12).partial_fit(X)
     assert_close(model.transform(X), want, 0)
+
+
+def test_a_few_units_leave_no_row_without_a_code(rng):
+    X = rng.normal(size=(500, 16))
+    codes = TensorAutoencoder([4], n_epochs=0, random_state=0).fit_transform(X)
+    assert codes.any(axis=1).mean() > 0.99
