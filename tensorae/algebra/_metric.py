@@ -185,7 +185,7 @@ class TensorMetric:
 
 
 def _require_finite(X: Array, name: str) -> None:
-    if len(X) and X.dtype.kind == "f":
+    if len(X):
         refuse_non_finite(Rows(X), name)
 
 
@@ -235,8 +235,8 @@ def _euclidean_distances(A: Array, B: Array) -> Array:
     """By |a|² + |b|² - 2 a.b, and from the differences where that would lose half its digits."""
     a_squares, b_squares = np.einsum("ij,ij->i", A, A), np.einsum("ij,ij->i", B, B)
     out, step = np.empty((len(A), len(B))), max(256, WORK_PER_CALL // max(1, B.size))
-    for start in range(0, len(A), step):
-        band = slice(start, start + step)
+    for band in spans(len(A), step):
+        start = band.start
         if A is B:  # half the work, and exactly symmetric
             np.matmul(A[band], A[:start].T, out=out[band, :start])
             out[:start, band], out[band, band] = out[band, :start].T, A[band] @ A[band].T
@@ -244,17 +244,14 @@ def _euclidean_distances(A: Array, B: Array) -> Array:
             np.matmul(A[band], B.T, out=out[band])
     step = max(1, _CACHED_ELEMENTS // max(1, len(B)))
     pairs = max(1, _CACHED_ELEMENTS // A.shape[1])
-    for start in range(0, len(A), step):
-        squares, lengths = (
-            out[start : start + step],
-            a_squares[start : start + step, None] + b_squares,
-        )
+    for band in spans(len(A), step):
+        squares, lengths = out[band], a_squares[band, None] + b_squares
         squares *= -2
         squares += lengths
         i, j = np.divmod(np.flatnonzero(squares < 1e-7 * lengths), max(1, len(B)))
         for k in range(0, len(i), pairs):
             rows, columns = i[k : k + pairs], j[k : k + pairs]
-            gaps = A[start + rows] - B[columns]
+            gaps = A[band.start + rows] - B[columns]
             squares[rows, columns] = np.einsum("ij,ij->i", gaps, gaps)
         _roots(squares)
     return out

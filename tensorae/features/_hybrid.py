@@ -257,16 +257,15 @@ class HybridFeatures(TransformerMixin, Composite):
                 continue
             width = block.shape[1]
             self.blocks_[name], start = slice(start, start + width), start + width
-            self._balls.append(
-                ball := Ball.about(block, reach)
-                if self._unit_rows and weights is not None
-                else None
-            )
-            block, mean, factor = ball.limit(block) if ball else block, np.zeros(width), 1.0
+            ball, mean, factor = None, np.zeros(width), 1.0
             if weights is not None:
+                if self._unit_rows:
+                    ball = Ball.about(block, reach)
+                    block = ball.limit(block) if ball else block
                 statistics = column_statistics(Rows(block), None, thread_count(self.n_threads))
                 spread = np.sqrt(statistics.variance.sum())
                 mean, factor = statistics.mean, weights[number] / spread if spread else 0.0
+            self._balls.append(ball)
             means.append(mean)
             factors.append(factor)
         if not means:

@@ -373,11 +373,8 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         return min(128, max(2, _ELEMENTS_IN_A_BATCH // math.prod(shape)))
 
     def _resolve_hidden_shapes(self) -> list[Shape]:
-        given, sample, is_factored = (
-            self.hidden_shapes,
-            self.sample_shape_,
-            self._is_factored(self.sample_shape_),
-        )
+        given, sample = self.hidden_shapes, self.sample_shape_
+        is_factored = self._is_factored(sample)
         if given is None:
             half = min(_WIDEST_DEFAULT, -(-math.prod(sample) // 2))
             return [default_ranks(sample) if is_factored else (half,)]

@@ -80,8 +80,7 @@ class TensorClassifier(
         ``hidden_shapes``, ``random_state`` or ``n_threads`` unset, the classifier sets them.
         By default, where neighbouring elements are alike, two patch encoders are tried on
         validation rows, alone and together, against the plain elements. Other data, and a sparse
-        table, gets a
-        `TensorAutoencoder`.
+        table, gets a `TensorAutoencoder`.
     mirror : "auto" or bool
         For a patch encoder: add each sample's features to those of its mirror image, left to
         right. "auto" does so if validation rows gain by it.

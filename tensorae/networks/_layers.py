@@ -138,10 +138,9 @@ class Chain:
         self.row_work = sum(layer.work + 100 for layer in layers)
         self.row_size = row_size = layers[0].n_inputs + sum(layer.n_outputs for layer in layers)
         # Enough rows to repay reading the weights, and few enough to stay in cache where they can.
-        self.rows_per_thread = min(192, max(2**19 // row_size, min(48, 2**23 // row_size), 1))
-        self.rows_per_thread = max(
-            self.rows_per_thread, 2**15 // row_size
-        )  # and the threads' start
+        in_cache = min(192, max(2**19 // row_size, min(48, 2**23 // row_size), 1))
+        # Short rows come in greater numbers, to repay the threads' start too.
+        self.rows_per_thread = max(in_cache, 2**15 // row_size)
         self.idle: dict[tuple[int, int, bool], interface.Network] = {}
 
     def apply(
