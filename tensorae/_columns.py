@@ -10,6 +10,7 @@ import numpy as np
 
 from . import _core
 from ._input import Array, Rows, refuse_non_finite
+from ._matrices import count_parts
 from ._runtime import thread_count
 
 LARGEST_VALUE = 1e150  # its square must not overflow
@@ -86,21 +87,22 @@ def column_statistics(
 
 
 def _column_sums(origin: Array, n_threads: int, rows: Rows, weights: Array | None) -> Array:
-    # A wide dense table has columns enough for the threads. The parts ignore their number.
-    most = min(64, 2**16 // rows.n_columns, rows.n_rows // 2048)
-    is_wide = rows.n_columns > 1024 and not rows.is_sparse
-    n_parts = 1 if is_wide else 2 ** int(math.log2(max(1, most)))
+    is_wide = rows.n_columns > 1024 and not rows.is_sparse  # columns enough for the threads
+    n_parts = 1 if is_wide else count_parts(min(2**16 // rows.n_columns, rows.n_rows // 1024))
     kernels, statistics = _core.kernels(np.float64), np.zeros((n_parts, 6, len(origin)))
     statistics[:, 0], statistics[:, 1] = np.inf, -np.inf
     for span, block in rows.blocks(rows.n_rows if rows.is_sparse else 2**26 // rows.n_columns):
         shares = np.ones(block.shape[0]) if weights is None else weights[span]
         table = kernels.Table(block)
         kernels.add_column_statistics(table, shares, origin, statistics, thread_count(n_threads))
-    return _merged(*statistics) if n_parts > 1 else statistics[0]
+    return _merged_parts(statistics) if n_parts > 1 else statistics[0]
 
 
 def _merged(*parts: Array) -> Array:
-    every = np.array(parts)
+    return _merged_parts(np.array(parts))
+
+
+def _merged_parts(every: Array) -> Array:
     return np.vstack([every[:, 0].min(axis=0), every[:, 1].max(axis=0), every[:, 2:].sum(axis=0)])
 
 

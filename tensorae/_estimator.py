@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, TypeAlias, TypeVar
 
@@ -98,7 +100,16 @@ def new_part(template: Estimator, seed: int, n_threads: int | None, verbose: boo
     return part
 
 
-class Composite(BaseEstimator):
+class Model(BaseEstimator):
+    """scikit-learn inspects a class's signature for every fit, clone and change; once is enough."""
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()
+
+
+class Composite(Model):
     """An estimator with fitted parts, which follow a change of its thread count."""
 
     def set_params(self: Estimator, **params: Any) -> Estimator:
@@ -115,9 +126,22 @@ def require_fitted(estimator: BaseEstimator) -> None:
         check_is_fitted(estimator, "sample_shape_")
 
 
+class _Reseeded(threading.local):
+    """Seeding a RandomState is twenty times as fast as making one."""
+
+    def __init__(self) -> None:
+        self.state = np.random.RandomState(0)
+
+
+_reseeded = _Reseeded()
+
+
 def draw_seed(random_state: Seed) -> int:
     """One 32-bit seed, from which everything random in a fit follows."""
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**32))
+    if isinstance(random_state, int):
+        _reseeded.state.seed(random_state)
+        random_state = _reseeded.state
     seed = int(check_random_state(random_state).randint(2**32, dtype=np.int64))
     return as_first_drawn(seed) if random_state is None else seed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,9 +17,13 @@ if TYPE_CHECKING:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: _core.FloatType) -> Array:
+    return _aligned(np.zeros, shape, dtype)
+
+
+def _aligned(make: Callable[..., Array], shape: tuple[int, ...], dtype: _core.FloatType) -> Array:
     size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
-    buffer = np.zeros(size + 64 // itemsize, dtype)
-    start = -buffer.ctypes.data % 64 // itemsize
+    buffer = make(size + 64 // itemsize, dtype)
+    start = -_core.kernels(dtype).address_of(buffer) % 64 // itemsize
     return buffer[start : start + size].reshape(shape)
 
 
@@ -29,6 +34,17 @@ def padded_zeros(*shape: int, dtype: _core.FloatType = np.float64) -> Array:
 def padded_copy(array: Array, dtype: _core.FloatType = np.float64) -> Array:
     out = padded_zeros(*array.shape, dtype=dtype)
     out[..., : array.shape[-1]] = array
+    return out
+
+
+def scaled_copy(
+    rows: Rows, scaling: Array | float, dtype: _core.FloatType, n_threads: int
+) -> Array:
+    """``(rows - offsets) * factors``, or the rows times one number; dense and padded."""
+    kernels = _core.kernels(dtype)
+    out = _aligned(np.empty, (rows.n_rows, kernels.padded(rows.n_columns)), dtype)
+    for span, block in rows.blocks(2**26 // rows.n_columns):
+        kernels.copy_rows(kernels.Table(block), scaling, out[span], n_threads)
     return out
 
 
@@ -45,8 +61,15 @@ def mirror_lower(triangle: Array) -> Array:
     """Make a matrix symmetric in place, from a lower triangle with zeros above it."""
     for band in spans(len(triangle), 128):  # whose transposes stay in cache
         triangle[: band.start, band] = triangle[band, : band.start].T
-        triangle[band, band] += np.tril(triangle[band, band], -1).T
+        square = triangle[band, band]
+        square += square.T
+        square.flat[:: len(square) + 1] /= 2
     return triangle
+
+
+def count_parts(at_most: int) -> int:
+    """For a sum that threads share. Given by the data's shape alone, it fixes the result's bits."""
+    return 1 << min(64, max(1, at_most)).bit_length() - 1
 
 
 def gram_matrix(
@@ -62,8 +85,7 @@ def gram_matrix(
     holds_bytes: the scaled values are whole numbers from -255 to 255, and the result is exact.
     """
     kernels, n = _core.kernels(dtype), left.n_columns
-    # The parts are summed in order. Their number ignores the thread count, and so does the result.
-    n_parts = 2 ** int(math.log2(max(1, min(64, 2**21 // n**2, left.n_rows // 512))))
+    n_parts = count_parts(min(2**21 // n**2, left.n_rows // 512))
     totals, step = np.zeros((n_parts, n, n)), 256 * n_parts * max(1, 2**25 // (n * n * n_parts))
     number_format = "int16" if holds_bytes and _core.has_fast_int16() else "full"
     for span, block in left.blocks(step):

@@ -6,7 +6,6 @@ import os
 import platform
 import resource
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -57,24 +56,13 @@ def thread_count(n_threads: int | None) -> int:
     """The number of threads to run for an ``n_threads`` argument; None or -1 is all allowed."""
     if n_threads is None or n_threads == -1:
         n_threads = min(_allowed_cpus(), _core.openmp_thread_limit())
-    elif not isinstance(n_threads, Integral) or not 1 <= n_threads <= MAX_THREADS:
+    elif not isinstance(n_threads, (int, Integral)) or not 1 <= n_threads <= MAX_THREADS:
         raise ValueError(
             f"n_threads must be from 1 to {MAX_THREADS}, or None or -1 for all; got {n_threads!r}."
         )
     # A forked child that started a team would wait for ever for its parent's OpenMP threads.
     is_serial = _is_forked_child or _has_one_thread.get() or not _core.has_openmp()
     return 1 if is_serial else int(n_threads)
-
-
-def short_steps(n_items: int, at_least: int) -> Iterator[slice]:
-    """Cut work into calls of about a tenth of a second, between which Ctrl-C gets through."""
-    start, step = 0, at_least
-    while start < n_items:
-        began = time.perf_counter()
-        yield slice(start, min(start + step, n_items))
-        start += step
-        step = max(at_least, int(step * min(8, 0.1 / (time.perf_counter() - began + 1e-6))))
-        step -= step % at_least
 
 
 def for_each(step: Callable[[T, int], None], items: Sequence[T], n_threads: int) -> None:
@@ -95,7 +83,7 @@ class _BlasLimit:
 
     lock = threading.Lock()
     n_users = 0
-    limiter: threadpoolctl._ThreadpoolLimiter
+    before: list[int]
 
 
 @cache
@@ -103,10 +91,20 @@ def _blas_pools() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")  # a search of about 1 ms
 
 
-def _let_go() -> None:
-    """threadpoolctl heeds only the thread that last set OpenBLAS's limit, until a block ends."""
-    with _blas_pools().limit(limits=None):
-        pass
+@cache
+def _no_pools() -> threadpoolctl.ThreadpoolController:
+    return _blas_pools().select(user_api=[])
+
+
+def _set_blas_threads(counts: list[int]) -> list[int]:
+    """Returns the counts that held before."""
+    pools = _blas_pools().lib_controllers
+    before = [pool.get_num_threads() for pool in pools]
+    # threadpoolctl heeds only the thread that last set OpenBLAS's limit, until a block ends.
+    with _no_pools().limit(limits=None):
+        for pool, count in zip(pools, counts, strict=True):
+            pool.set_num_threads(count)
+    return before
 
 
 @contextmanager
@@ -118,8 +116,7 @@ def serial_blas() -> Iterator[None]:
     """
     with _BlasLimit.lock:
         if not _BlasLimit.n_users:
-            _BlasLimit.limiter = _blas_pools().limit(limits=1)
-            _let_go()
+            _BlasLimit.before = _set_blas_threads([1] * len(_blas_pools()))
         _BlasLimit.n_users += 1
     try:
         yield
@@ -127,8 +124,7 @@ def serial_blas() -> Iterator[None]:
         with _BlasLimit.lock:
             _BlasLimit.n_users -= 1
             if not _BlasLimit.n_users:
-                _BlasLimit.limiter.restore_original_limits()
-                _let_go()
+                _set_blas_threads(_BlasLimit.before)
 
 
 @contextmanager

@@ -58,11 +58,12 @@ def has_fast_int16() -> bool:
 
 def kernels(dtype: FloatType) -> Kernels:
     """The kernels that compute in float32 or in float64."""
-    return _load(variant(), np.dtype(dtype).itemsize * 8)
+    return _load(variant(), np.dtype(dtype))
 
 
 @cache
-def _load(name: str, bits: int) -> Kernels:
+def _load(name: str, dtype: np.dtype) -> Kernels:
+    bits = dtype.itemsize * 8
     if bits == 64 and name.startswith("avx512"):
         name = "avx512"  # the later variants only add 16-bit instructions
     return import_module(f"{__name__}.{name}_float{bits}")

@@ -43,6 +43,18 @@ cdef inline vec vector_log(vec x) noexcept nogil:
     return n * splat(0.6931471805599453) + log_one_plus(x * power_of_two(-n) - 1)
 
 
+cdef inline vec vector_log1p(vec x) noexcept nogil:
+    """log(1 + x) for any x >= 0."""
+    cdef vec n = binary_exponent((1 + x) * splat(1.4142135623730951))
+    x = choose(less(n, splat(0.5)), x, (1 + x) * power_of_two(-n) - 1)
+    return n * splat(0.6931471805599453) + log_one_plus(x)
+
+
+cdef inline vec log_of_sum(vec a, vec b) noexcept nogil:
+    """log(exp(a) + exp(b))"""
+    return larger(a, b) + log_one_plus(vector_exp(-absolute(a - b)))
+
+
 cdef inline vec activate(Activation f, vec z) noexcept nogil:
     if f == RELU:
         return larger(splat(0), z)

@@ -26,11 +26,10 @@ cdef void read_gram_rows(void* job, Py_ssize_t first, Py_ssize_t last,
                          real* _scratch) noexcept nogil:
     cdef GramRows* g = <GramRows*>job
     cdef Py_ssize_t row, j, stride = padded(g.rows.n_columns)
-    for row in range(first, last):
-        read_row(g.rows, g.first + row, g.scaling, g.out + row * stride)
-        if g.rounds:
-            for j from row * stride <= j < row * stride + g.rows.n_columns by LANES:
-                store(g.out + j, round_to_whole(load(g.out + j)))
+    read_padded(g.rows, g.first + first, last - first, g.scaling, g.out + first * stride, stride)
+    for row in range(first, last if g.rounds else 0):
+        for j from row * stride <= j < row * stride + g.rows.n_columns by LANES:
+            store(g.out + j, round_to_whole(load(g.out + j)))
 
 
 cdef void add_to_total(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
@@ -91,7 +90,8 @@ def add_gram(Table left not None, Table right, scaling, double[:, :, ::1] totals
         job.scaling = scaling_in(scaling, size)
     cdef Arena arena = Arena()
     cdef bint one_part_each = n_parts >= n_threads
-    cdef Team team = new_team(arena, n_threads, PRODUCT_SCRATCH + one_part_each * buffer_size)
+    cdef Team team = new_team(arena, n_threads, PRODUCT_SCRATCH + one_part_each * buffer_size,
+                              <double>left.rows.n_rows * size * (size + ELEMENT_COST))
     cdef real* buffer = NULL if one_part_each else arena.reals(buffer_size)
     with nogil:
         if one_part_each:

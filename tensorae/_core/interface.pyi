@@ -9,11 +9,16 @@ from numpy.typing import NDArray
 _Array: TypeAlias = NDArray[Any]
 
 class Table:
+    has_rising_indices: bool
     def __init__(self, table: Any) -> None: ...
 
 class Metric:
     def __init__(self, shape: Sequence[int], taps: Sequence[_Array], constant: float) -> None: ...
     def apply(self, table: Table, out: _Array, n_threads: int) -> bool: ...
+
+class MetricRoot:
+    def __init__(self, shape: Sequence[int], bands: Sequence[_Array], constant: float) -> None: ...
+    def apply(self, table: Table, origins: Table | None, out: _Array, n_threads: int) -> bool: ...
 
 class Layer:
     def __init__(
@@ -84,7 +89,18 @@ class Operator:
         scaling: _Array | None = None,
     ) -> None: ...
     def apply(
-        self, x: _Array | None, u: _Array | None, y: _Array | None, n_rows: int = -1
+        self, x: _Array | None, u: _Array | None, y: _Array | None, adds_to_u: bool = False
+    ) -> None: ...
+
+class Basis(Operator):
+    def admit(self, row: int, n_near: int, noise: float) -> tuple[float, float, bool]: ...
+
+class Walk:
+    def __init__(
+        self, widths: _Array, pulls: _Array, samples: _Array, embedding: _Array, gains: _Array
+    ) -> None: ...
+    def step(
+        self, distances: _Array, ids: _Array, widths: _Array, out: _Array, n_threads: int
     ) -> None: ...
 
 class DenseIndex:
@@ -104,22 +120,19 @@ class DenseIndex:
         self,
         queries: Table,
         factor: float,
-        order: _Array,
-        edges: _Array,
-        homes: _Array,
+        unit: float,
+        homes: _Array | None,
         reach: float,
-        hints: _Array | None,
+        needs_distances: bool,
         distances: _Array,
         ids: _Array,
         n_threads: int,
         sketches: Table | None = None,
-    ) -> None: ...
+    ) -> bool: ...
 
 class SparseIndex:
     def __init__(self, points: Table, by_column: SparseMatrix, factor: float) -> None: ...
-    def search(
-        self, queries: Table, first: int, last: int, distances: _Array, ids: _Array, n_threads: int
-    ) -> None: ...
+    def search(self, queries: Table, distances: _Array, ids: _Array, n_threads: int) -> bool: ...
 
 class Ranker:
     def __init__(
@@ -163,6 +176,7 @@ class Kernels(Hashable, Protocol):
     INPUT_LIMIT: float
     SKETCH_ALLOWANCE: float
 
+    def address_of(self, array: _Array) -> int: ...
     def padded(self, width: int) -> int: ...
     def fill_uniform(
         self,
@@ -199,7 +213,25 @@ class Kernels(Hashable, Protocol):
         scale: float = 1,
         shift: float = 0,
         carry: float = 0,
+        turns_right: bool = False,
     ) -> None: ...
+    def copy_rows(
+        self,
+        table: Table,
+        scaling: _Array | float,
+        out: _Array,
+        n_threads: int,
+        by_row: bool = False,
+    ) -> None: ...
+    def all_distances(
+        self,
+        some: _Array,
+        others: _Array | None,
+        n_columns: int,
+        out: _Array,
+        takes_root: bool,
+        n_threads: int,
+    ) -> bool: ...
     def add_gram(
         self,
         left: Table,
@@ -210,11 +242,51 @@ class Kernels(Hashable, Protocol):
         holds_bytes: bool = False,
         format: str = "full",
     ) -> None: ...
+    def normalise_points(self, points: _Array, mean: _Array) -> float: ...
+    def weigh_counts(self, table: Table, idf: _Array, out: _Array, n_threads: int) -> None: ...
+    def link_neighbours(
+        self, distances: _Array, ids: _Array, widths: _Array, n_threads: int
+    ) -> tuple[_Array, _Array, _Array]: ...
+    def move_prototypes(
+        self,
+        down: _Array,
+        along: _Array,
+        sums: _Array,
+        masses: _Array,
+        shares_masses: bool,
+        lowest: _Array,
+        highest: _Array,
+        old: _Array,
+        moved: _Array,
+        n_threads: int,
+    ) -> None: ...
+    def agglomerate(
+        self, between: _Array, weights: _Array, linkage: str, tree: _Array, n_threads: int
+    ) -> None: ...
+    def add_scatter(
+        self,
+        table: Table,
+        factor: float,
+        centres: _Array,
+        parents: _Array,
+        finest: _Array,
+        weights: _Array,
+        totals: _Array,
+        n_threads: int,
+    ) -> None: ...
+    def davies_bouldin_curve(
+        self, scatter: _Array, gaps: _Array, parents: _Array
+    ) -> list[float]: ...
+    def judge_splits(
+        self, squares: _Array, shares: _Array, edges: _Array, sharpness: float
+    ) -> tuple[list[float], list[float]]: ...
     def use_bfloat16_gemm(self, address: int) -> None: ...
     def add_sparse_gram(self, table: Table, total: _Array, n_threads: int) -> None: ...
 
     SparseMatrix: type[SparseMatrix]
     Operator: type[Operator]
+    Basis: type[Basis]
+    Walk: type[Walk]
     DenseIndex: type[DenseIndex]
     SparseIndex: type[SparseIndex]
     Patches: type[Patches]
@@ -222,6 +294,7 @@ class Kernels(Hashable, Protocol):
     Ranker: type[Ranker]
     Table: type[Table]
     Metric: type[Metric]
+    MetricRoot: type[MetricRoot]
     Layer: type[Layer]
     Network: type[Network]
     Trainer: type[Trainer]

@@ -6,11 +6,13 @@
 cimport cython
 from cpython.buffer cimport (
     PyBUF_SIMPLE, PyBUF_STRIDES, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer)
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython.parallel cimport prange, threadid
-from libc.math cimport INFINITY, fabs, log, pow, sqrt
+from libc.math cimport INFINITY, exp, fabs, frexp, ldexp, log, pow, sqrt
 from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 import math
 
@@ -28,16 +30,26 @@ include "amx.pxi"
 include "rows.pxi"
 include "statistics.pxi"
 include "metric.pxi"
+include "embedding.pxi"
 include "groups.pxi"
 
 include "matrices.pxi"
 include "gram.pxi"
 include "operator.pxi"
+include "basis.pxi"
 
+include "distances.pxi"
 include "screening.pxi"
+include "cells.pxi"
 include "search.pxi"
 include "sparse_search.pxi"
 include "ranking.pxi"
+include "weighting.pxi"
+include "walk.pxi"
+
+include "lattice.pxi"
+include "linkage.pxi"
+include "validity.pxi"
 
 include "layer.pxi"
 include "backward.pxi"

@@ -1,4 +1,4 @@
-# Products of whole matrices whose rows are padded, for the eigensolvers.
+# Products of whole matrices whose rows are padded.
 
 cdef struct Combination:
     # out = scale * product + shift * addend + carry * out
@@ -46,30 +46,34 @@ cdef void combine(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
 
 
 def multiply_into(left, const real[:, ::1] right, real[:, ::1] out, Py_ssize_t n_columns,
-                  int n_threads, double scale=1, double shift=0, double carry=0):
+                  int n_threads, double scale=1, double shift=0, double carry=0,
+                  bint turns_right=False):
     """out = scale * left @ right + shift * right + carry * out, in their first n_columns.
 
-    left is a SparseMatrix, or an array with padded rows. out shares no memory with either.
+    left is a SparseMatrix or an array. out shares no memory with either. turns_right takes the
+    transpose of right, for a dense left.
     """
     cdef const real[:, ::1] dense
     cdef SparseMatrix sparse
     cdef Py_ssize_t depth = right.shape[0], n_rows = out.shape[0]
-    cdef Operand operand = by_columns(&right[0, 0], right.shape[1])
+    cdef Operand operand = Operand(&right[0, 0], right.shape[1], not turns_right, False)
     cdef Combination job = Combination(&out[0, 0], &right[0, 0], out.shape[1], right.shape[1],
                                        <real>scale, <real>shift, <real>carry)
     cdef Product p = new_product(0, n_rows, n_columns, FULL, combine, &job)
     if isinstance(left, SparseMatrix):
         sparse = left
         p.sparse, p.sparse_right = sparse.rows, operand
-        fits = sparse.n_rows == n_rows and sparse.n_columns == depth
+        fits = sparse.n_rows == n_rows and sparse.n_columns == depth and not turns_right
     else:
         dense = left
+        depth = dense.shape[1] if turns_right else depth
         add_term(&p, by_rows(&dense[0, 0], dense.shape[1]), operand, depth)
         fits = dense.shape[0] == n_rows and dense.shape[1] >= depth
-    if (not fits or min(depth, n_rows, n_columns) < 1 or (shift and depth != n_rows)
-            or min(right.shape[1], out.shape[1]) < round_up(n_columns, LANES)):
+    fits &= right.shape[1] >= round_up(depth if turns_right else n_columns, LANES)
+    if (not fits or min(depth, n_rows, n_columns) < 1 or out.shape[1] < round_up(n_columns, LANES)
+            or (shift and depth != n_rows) or (turns_right and (shift or len(right) < n_columns))):
         raise ValueError("the matrices do not match")
     cdef Arena arena = Arena()
-    cdef Team team = new_team(arena, n_threads, PRODUCT_SCRATCH)
+    cdef Team team = new_team(arena, n_threads, PRODUCT_SCRATCH, product_cost(&p))
     with nogil:
         multiply(&team, &p, 1)

@@ -25,7 +25,7 @@ cdef struct Output:
     char* data
     bint is_double
     bint as_error             # one mean squared error per row, instead of the outputs
-    Scaling scaling           # undone on the way out, if set
+    Scaling scaling           # if set, outputs are multiplied by its factors, plus its offsets
 
 
 cdef class Network:
@@ -88,7 +88,8 @@ cdef class Network:
     def apply(self, Table table not None, out, output_scaling=None):
         """Write each row's output, or, if out is 1-D, its mean squared difference from the input.
 
-        With output_scaling, both are in unscaled units. Returns whether all input was usable.
+        output_scaling, offsets and multipliers, gives both in other units. Returns whether all
+        input was usable.
         """
         cdef NetworkData* net = &self.data
         cdef Py_ssize_t width = net.layers[net.n_layers - 1].n_outputs, n_rows = table.rows.n_rows
@@ -136,26 +137,31 @@ cdef void start_batch(NetworkData* net, Py_ssize_t n_rows) noexcept nogil:
                                - first_entry(rows, source))
 
 
-cdef bint read_sparse_row(const Batch* batch, Py_ssize_t row, SparseRows out) noexcept nogil:
-    cdef const RowData* rows = batch.rows
-    cdef Py_ssize_t entry = first_entry(rows, source_row(batch, row)), place, column
+cdef bint read_entries(const Batch* batch, Py_ssize_t first, Py_ssize_t last,
+                       SparseRows out) noexcept nogil:
+    """Of rows that follow each other in the table. Returns whether all are usable."""
+    cdef RowData rows = batch.rows[0]
+    cdef const double* factor = batch.scaling.factor
+    cdef Py_ssize_t entry = first_entry(&rows, source_row(batch, first)), place, column
     cdef bint usable = True
     cdef double x
-    for place in range(out.starts[row], out.starts[row + 1]):
-        column = column_at(rows, entry)
-        x = value_at(rows, entry) * batch.scaling.factor[column]
+    for place in range(out.starts[first], out.starts[last]):
+        column = column_at(&rows, entry)
+        x = value_at(&rows, entry) * factor[column]
         out.indices[place], out.values[place] = column, <real>x
         usable &= fabs(x) <= LARGEST_INPUT
         entry += 1
     return usable
 
 
-cdef inline bint is_usable(const real* x, Py_ssize_t n) noexcept nogil:
-    """Of a row as read_row leaves it."""
+cdef inline bint are_usable(const real* x, Py_ssize_t n_rows, Py_ssize_t n,
+                            Py_ssize_t stride) noexcept nogil:
+    """Of rows as read_padded leaves them."""
     cdef ivec usable = splat_int(-1)
-    cdef Py_ssize_t j
-    for j from 0 <= j < n by LANES:
-        usable &= less(absolute(load(x + j)), splat(LARGEST_INPUT))
+    cdef Py_ssize_t i, j
+    for i in range(n_rows):
+        for j from i * stride <= j < i * stride + n by LANES:
+            usable &= less(absolute(load(x + j)), splat(LARGEST_INPUT))
     return not lane_flags(~usable)
 
 
@@ -164,23 +170,25 @@ cdef void read_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch
     cdef Batch* batch = &net.batch
     cdef LayerData* layer = net.layers
     cdef SparseRows sparse = layer.sparse_input
-    cdef Py_ssize_t row, j
+    cdef Py_ssize_t row, j, n, stride = layer.input_stride
+    cdef Py_ssize_t step = 1 if batch.chosen else max(32, 4096 // stride)
+    cdef bint usable = True
     cdef real* x
-    for row in range(first, last):
-        x = layer.clean_input + row * layer.input_stride
+    for row from first <= row < last by step:
+        x, n = layer.clean_input + row * stride, min(step, last - row)
         if sparse.starts:
-            if not read_sparse_row(batch, row, sparse):
-                batch.has_bad_value = True
-            if batch.wants_dense:
-                memset(x, 0, layer.input_stride * sizeof(real))
-                for j in range(sparse.starts[row], sparse.starts[row + 1]):
-                    x[sparse.indices[j]] = sparse.values[j]
+            usable &= read_entries(batch, row, row + n, sparse)
             continue
-        if row + 2 < last:
-            prefetch_row(batch.rows, source_row(batch, row + 2))
-        read_row(batch.rows, source_row(batch, row), batch.scaling, x)
-        if not is_usable(x, layer.n_inputs):
-            batch.has_bad_value = True
+        if batch.chosen and row + 2 < last:
+            prefetch_row(batch.rows, batch.chosen[row + 2])
+        read_padded(batch.rows, source_row(batch, row), n, batch.scaling, x, stride)
+        usable &= are_usable(x, n, layer.n_inputs, stride)
+    if not usable:
+        batch.has_bad_value = True
+    for row in range(first, last if sparse.starts and batch.wants_dense else 0):
+        x = <real*>memset(layer.clean_input + row * stride, 0, stride * sizeof(real))
+        for j in range(sparse.starts[row], sparse.starts[row + 1]):
+            x[sparse.indices[j]] = sparse.values[j]
 
 
 cdef void read_batch(const Team* team, NetworkData* net, Py_ssize_t first,
@@ -193,7 +201,7 @@ cdef inline void write_numbers(const real* y, Py_ssize_t n, Scaling scaling,
     cdef Py_ssize_t j
     if scaling.offset:
         for j in range(n):
-            out[j] = <double>y[j] / scaling.factor[j] + scaling.offset[j]
+            out[j] = <double>y[j] * scaling.factor[j] + scaling.offset[j]
     else:
         for j in range(n):
             out[j] = y[j]
@@ -207,10 +215,10 @@ cdef double mean_squared_error(const real* y, const real* x, Py_ssize_t n,
     memset(totals, 0, sizeof(totals))
     for j in range(0, whole, 8):
         for k in range(8):
-            error = <double>(y[j + k] - x[j + k]) / (factor[j + k] if factor else 1)
+            error = <double>(y[j + k] - x[j + k]) * (factor[j + k] if factor else 1)
             totals[k] += error * error
     for j in range(whole, n):
-        error = <double>(y[j] - x[j]) / (factor[j] if factor else 1)
+        error = <double>(y[j] - x[j]) * (factor[j] if factor else 1)
         totals[0] += error * error
     for k in range(1, 8):
         totals[0] += totals[k]
@@ -221,13 +229,19 @@ cdef void write_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratc
     cdef Output* out = <Output*>job
     cdef const LayerData* bottom = out.network.layers
     cdef const LayerData* top = bottom + out.network.n_layers - 1
-    cdef Py_ssize_t row, place, n = top.n_outputs
+    cdef Py_ssize_t row, place, j, n = top.n_outputs
     cdef const real* y
+    # Whole vectors run on into the next rows, which are written later.
+    cdef bint is_plain = not out.scaling.offset and out.is_double != IS_FLOAT32
+    cdef Py_ssize_t last_by_vectors = last - ceil_div(LANES, n) if is_plain else 0
     for row in range(first, last):
         y, place = top.output + row * top.output_stride, out.network.batch.first_row + row
         if out.as_error:
             (<double*>out.data)[place] = mean_squared_error(
                 y, bottom.clean_input + row * bottom.input_stride, n, out.scaling.factor)
+        elif row < last_by_vectors:
+            for j from 0 <= j < n by LANES:
+                store(<real*>out.data + place * n + j, load(y + j))
         elif out.is_double:
             write_numbers(y, n, out.scaling, <double*>out.data + place * n)
         else:

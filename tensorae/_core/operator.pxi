@@ -17,6 +17,7 @@ cdef struct OperatorData:
     Py_ssize_t n_rows, n_columns, stride, n_parts
     const real* x
     real* u
+    bint adds_to_u
     real* partial_sums         # NULL if A'u is not wanted
     real* y
 
@@ -85,27 +86,30 @@ cdef class Operator:
             least *= 1.5
         return n_parts
 
-    def apply(self, const real[::1] x, real[::1] u, real[::1] y, Py_ssize_t n_rows=-1):
-        """With A the first n_rows: u = A x if there is an x; then y = A' u if there is a y.
+    def apply(self, const real[::1] x, real[::1] u, real[::1] y, bint adds_to_u=False):
+        """u = A x (or u += A x) if there is an x; then y = A' u if there is a y.
 
         x and y are padded with zeros. Given both, u may be None.
         """
         cdef OperatorData* d = &self.data
-        d.n_rows = self.n_rows if n_rows < 0 or d.order else n_rows
-        if (d.n_rows > self.n_rows or (x is None and u is None)
+        if ((u is None and (x is None or adds_to_u))
                 or (x is not None and x.shape[0] != d.stride)
                 or (y is not None and y.shape[0] != d.stride)
-                or (u is not None and u.shape[0] < d.n_rows)):
+                or (u is not None and u.shape[0] < self.n_rows)):
             raise ValueError("the vectors do not match the matrix")
-        d.x = NULL if x is None else <real*>&x[0]
-        d.u = NULL if u is None else &u[0]
-        d.y = NULL if y is None else &y[0]
-        d.partial_sums = self.partial_sums if d.y else NULL
-        d.n_parts = self.count_parts(d.n_rows)
+        d.adds_to_u = adds_to_u
+        self.run(self.n_rows, NULL if x is None else <real*>&x[0], NULL if u is None else &u[0],
+                 NULL if y is None else &y[0])
+
+    cdef void run(self, Py_ssize_t n_rows, const real* x, real* u, real* y) noexcept:
+        """With the first n_rows of a dense matrix, or all of a sparse one."""
+        cdef OperatorData* d = &self.data
+        d.n_rows, d.n_parts, d.x, d.u, d.y = n_rows, self.count_parts(n_rows), x, u, y
+        d.partial_sums = self.partial_sums if y else NULL
         with nogil:
             run_tasks(&self.team, apply_sparse_part if d.order else apply_dense_part, d, d.n_parts,
-                      8 * d.n_rows * self.row_size)
-            if d.y:
+                      8 * n_rows * self.row_size)
+            if y:
                 run_ranges(&self.team, add_parts, d, 0, d.stride, PADDING, 4 * d.n_parts)
 
 
@@ -140,7 +144,7 @@ cdef inline void apply_dense_rows(const OperatorData* d, const real* a, Py_ssize
             for r in range(n_rows):
                 t[r] += load(a + r * stride + j) * load(x + j)
         for r in range(n_rows):
-            t[r] = splat(lane_sum(t[r]))
+            t[r] = splat(lane_sum(t[r]) + (d.u[row + r] if d.adds_to_u else 0))
             if d.u:
                 d.u[row + r] = first_lane(t[r])
     if y:
@@ -161,8 +165,7 @@ cdef void apply_dense_part(void* job, Py_ssize_t part, real* scratch) noexcept n
         if d.padded_rows:
             a = d.padded_rows + row * d.stride
         else:
-            for r in range(n):
-                read_row(d.rows, row + r, d.scaling, scratch + r * d.stride)
+            read_padded(d.rows, row, n, d.scaling, scratch, d.stride)
         if n == ROWS_AT_ONCE:
             apply_dense_rows(d, a, row, ROWS_AT_ONCE, y)
         else:
@@ -181,7 +184,7 @@ cdef void apply_sparse_part(void* job, Py_ssize_t part, real* _scratch) noexcept
                        part_start(d.n_rows, 1, d.n_parts, part + 1)):
         first, last = d.sparse.starts[place], d.sparse.starts[place + 1]
         if d.x:
-            t = other = 0
+            t, other = d.u[d.order[place]] if d.adds_to_u else 0, 0
             for entry in range(first, last - 1, 2):
                 t += values[entry] * d.x[indices[entry]]
                 other += values[entry + 1] * d.x[indices[entry + 1]]

@@ -2,7 +2,7 @@
 #
 # A product is sums[i, j] = sum over k of left(i, k) * right(j, k): each operand is a set of lines
 # (i or j) that run along the depth (k). In the 16-bit formats a word holds depths k and k + LANES,
-# so that two vectors pair up lane by lane.
+# so that two vectors pair up lane by lane. A shorter rest pairs its first half with its second.
 #
 # INT16 is fixed point. Each line of a block is scaled to Euclidean length 32767, so by the
 # Cauchy-Schwarz inequality no 32-bit sum can overflow. At a full block's depth the rounding is
@@ -36,9 +36,7 @@ cdef inline Block block_of(const Operand* operand, Py_ssize_t line, Py_ssize_t n
 
 
 cdef inline Py_ssize_t count_words(Format format, Py_ssize_t depth) noexcept nogil:
-    if format == FULL:
-        return depth
-    return depth // (2 * LANES) * LANES + min(depth % (2 * LANES), <Py_ssize_t>LANES)
+    return depth if format == FULL else (depth + 1) // 2
 
 
 cdef inline vec squared_lengths(const Block* block, Py_ssize_t line) noexcept nogil:
@@ -73,17 +71,17 @@ cdef inline vec squared_lengths(const Block* block, Py_ssize_t line) noexcept no
 
 
 cdef inline vec read_vector(const Block* block, bint across, bint inside, Py_ssize_t line,
-                            Py_ssize_t k, Py_ssize_t r) noexcept nogil:
-    """Row r, as it lies in memory, of the LANES x LANES square at (line, k); 0 past the block."""
+                            Py_ssize_t k, Py_ssize_t end, Py_ssize_t r) noexcept nogil:
+    """Row r, as it lies in memory, of the LANES x LANES square at (line, k); 0 from depth end."""
     cdef const real* data = block.source.data
     cdef Py_ssize_t stride = block.source.stride
     if across:
-        if inside or k + r < block.depth:
+        if inside or k + r < end:
             return load(data + (k + r) * stride + line)
     elif inside:
         return load(data + (line + r) * stride + k)
-    elif line + r < block.n_lines and k < block.depth:
-        return first_lanes(load(data + (line + r) * stride + k), block.depth - k)
+    elif line + r < block.n_lines and k < end:
+        return first_lanes(load(data + (line + r) * stride + k), end - k)
     return splat(0)
 
 
@@ -93,13 +91,15 @@ cdef inline void pack_square(const Block* block, Format format, bint across, bin
     """Write LANES words for each of LANES lines."""
     cdef vec square[LANES]
     cdef vec low, high, factor
-    cdef Py_ssize_t r
+    cdef Py_ssize_t r, middle = k + LANES
+    if not inside:
+        middle = min(middle, k + count_words(format, block.depth - k))
     for r in range(LANES):
-        low = read_vector(block, across, inside, line, k, r)
+        low = read_vector(block, across, inside, line, k, middle, r)
         if format == FULL:
             square[r] = low
             continue
-        high = read_vector(block, across, inside, line, k + LANES, r)
+        high = read_vector(block, across, inside, line, middle, block.depth, r)
         if format == INT16:
             factor = load(factors) if across else splat(factors[r])
             square[r] = pair_int16(low * factor, high * factor)

@@ -48,7 +48,7 @@ cdef struct DrawJob:
 cdef bint read_sample(const PatchLayout* layout, const RowData* rows, Py_ssize_t row,
                       real* sample) noexcept nogil:
     read_row(rows, row, layout.scaling, sample)
-    return is_usable(sample, layout.sample_size)
+    return are_usable(sample, 1, layout.sample_size, 0)
 
 
 cdef inline void copy_patch(const PatchLayout* layout, const real* corner,

@@ -8,9 +8,11 @@ cdef extern from "tile.h" nogil:
     ctypedef long lane_int
     ctypedef long ivec
     ctypedef unsigned int hashvec
+    ctypedef double doubles
 
     enum:
         LANES
+        DOUBLE_LANES
         IS_FLOAT32
         TILE_ROWS
         TILE_VECTORS
@@ -49,6 +51,11 @@ cdef extern from "tile.h" nogil:
     hashvec splat_hash(uint32_t x)
     vec top_24_bits(hashvec h)
 
+    doubles load_doubles(const double* p)
+    doubles splat_double(double x)
+    doubles zero_for_nan(doubles v)
+    double sum_of_doubles(doubles v)
+
     vec pair_int16(vec low, vec high)
     vec pair_bfloat16(vec low, vec high)
 
@@ -69,7 +76,8 @@ cdef extern from "tile.h" nogil:
         const real* right_units
         real* sums
         Py_ssize_t sums_stride
-        bint carry
+        const real* start
+        Py_ssize_t start_stride, n_panels, panel_stride
         const real* ahead
         Py_ssize_t ahead_stride, n_ahead
 
@@ -119,19 +127,40 @@ cdef inline vec lane_sums(vec* vectors) noexcept nogil:
     return sum_of(vectors)
 
 
+cdef inline real dot(const real* x, const real* y, Py_ssize_t n) noexcept nogil:
+    """Of rows with zeros to the end of their last vector."""
+    cdef vec totals[4]
+    cdef Py_ssize_t j, v, whole = n // (4 * LANES) * (4 * LANES)
+    for v in range(4):
+        totals[v] = splat(0)
+    for j from 0 <= j < whole by 4 * LANES:
+        for v in range(4):
+            totals[v] += load(x + j + v * LANES) * load(y + j + v * LANES)
+    for j from whole <= j < n by LANES:
+        totals[0] += load(x + j) * load(y + j)
+    return lane_sum((totals[0] + totals[1]) + (totals[2] + totals[3]))
+
+
 cpdef Py_ssize_t padded(Py_ssize_t width) noexcept nogil:
     """The stride of rows of this width; never a multiple of 256, where rows share cache sets."""
     cdef Py_ssize_t stride = round_up(width, PADDING)
     return stride + PADDING if stride % 256 == 0 else stride
 
 
-cdef uintptr_t address_of(array) except? 0:
+cpdef uintptr_t address_of(array) except? 0:
     """Of a writable, contiguous array, which the caller keeps alive."""
     cdef Py_buffer view
     PyObject_GetBuffer(array, &view, PyBUF_WRITABLE)
     cdef uintptr_t address = <uintptr_t>view.buf
     PyBuffer_Release(&view)
     return address
+
+
+cdef inline void* carve(real* scratch, Py_ssize_t* used, Py_ssize_t n_bytes) noexcept nogil:
+    """The next buffer in a task's scratch. Without a scratch, this only counts the reals."""
+    cdef void* place = scratch + used[0] if scratch else NULL
+    used[0] += round_up(ceil_div(n_bytes, sizeof(real)), PADDING)
+    return place
 
 
 cdef class Arena:

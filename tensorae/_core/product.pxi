@@ -44,6 +44,7 @@ cdef struct Product:
     Term terms[2]
     SparseRows sparse
     Operand sparse_right  # lies across
+    const real* start     # a padded row that every row of sums starts from; or NULL
     bint lower_only       # sums right of the diagonal's tile are not wanted
     Finish finish
     void* job
@@ -116,7 +117,10 @@ cdef inline int add_sparse_vectors(const Product* p, real* sums, Py_ssize_t row,
     cdef Py_ssize_t entry, last_entry = p.sparse.starts[p.last_row] - 1
     cdef int v
     for v in range(n_vectors):
-        total[v] = load(sums + v * LANES) if p.n_terms else splat(0)
+        if p.n_terms:
+            total[v] = load(sums + v * LANES)
+        else:
+            total[v] = load(p.start + column + v * LANES) if p.start else splat(0)
     for entry in range(p.sparse.starts[row], p.sparse.starts[row + 1]):
         right = (p.sparse_right.data + column
                  + p.sparse.indices[min(entry + SPARSE_AHEAD, last_entry)] * p.sparse_right.stride)
@@ -131,9 +135,9 @@ cdef inline int add_sparse_vectors(const Product* p, real* sums, Py_ssize_t row,
     return n_vectors
 
 
-cdef void finish_row(const Product* p, real* sums, Py_ssize_t row, Py_ssize_t column,
-                     Py_ssize_t n_columns) noexcept nogil:
-    cdef Py_ssize_t j = 0, left = ceil_div(n_columns, LANES) if p.sparse.starts else 0
+cdef void add_sparse_term(const Product* p, real* sums, Py_ssize_t row, Py_ssize_t column,
+                          Py_ssize_t n_columns) noexcept nogil:
+    cdef Py_ssize_t j = 0, left = ceil_div(n_columns, LANES)
     while left:  # each pass over the row's entries serves as many vectors as it can
         if left >= SPARSE_VECTORS:
             left -= add_sparse_vectors(p, sums, row, column, &j, SPARSE_VECTORS)
@@ -149,6 +153,12 @@ cdef void finish_row(const Product* p, real* sums, Py_ssize_t row, Py_ssize_t co
             left -= add_sparse_vectors(p, sums, row, column, &j, 2)
         else:
             left -= add_sparse_vectors(p, sums, row, column, &j, 1)
+
+
+cdef inline void finish_row(const Product* p, real* sums, Py_ssize_t row, Py_ssize_t column,
+                            Py_ssize_t n_columns) noexcept nogil:
+    if p.sparse.starts:
+        add_sparse_term(p, sums, row, column, n_columns)
     p.finish(p.job, sums, row, column, n_columns)
 
 
@@ -157,13 +167,13 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
                                Py_ssize_t column, Py_ssize_t n_columns,
                                real* scratch) noexcept nogil:
     """Add depths k..k + BLOCK_DEPTH of one term to a block's sums, and finish them if last."""
-    if p.format == BFLOAT16 and library_gemm and not p.lower_only:
+    if p.format == BFLOAT16 and library_gemm and not (p.lower_only or p.start):
         multiply_by_library(p, term, k, is_first, is_last, first_row, n_rows, column, n_columns,
                             scratch)
         return
     cdef Py_ssize_t depth = min(<Py_ssize_t>BLOCK_DEPTH, term.depth - k)
     cdef Py_ssize_t n_panels = ceil_div(n_columns, TILE_COLUMNS), width = n_columns
-    cdef Py_ssize_t panel_stride = panel_size(p.format, depth), i, j, r, strip_rows, planes
+    cdef Py_ssize_t i, j, r, strip_rows, planes
     cdef real* left_words = scratch + RIGHT_SIZE
     cdef real* left_units = left_words + GROUP_ROWS * LEFT_STRIDE
     cdef real* sums = left_words + LEFT_SIZE
@@ -171,7 +181,8 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
     cdef const real* right_units = scratch + BLOCK_DEPTH * BLOCK_COLUMNS
     cdef Block block = block_of(&term.right, column, n_columns, k, depth)
     cdef Tile tile
-    tile.n_words, tile.carry = count_words(p.format, depth), not is_first
+    tile.n_words, tile.panel_stride = count_words(p.format, depth), panel_size(p.format, depth)
+    tile.start, tile.start_stride = NULL, 0 if is_first else SUMS_STRIDE
     tile.right_stride, tile.sums_stride, tile.ahead, tile.ahead_stride = (
         TILE_COLUMNS, SUMS_STRIDE, NULL, 0)
 
@@ -182,7 +193,7 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
             n_rows <= 2 * TILE_ROWS or depth * term.right.stride <= COMPACT):
         # Packing would not repay its cost.
         right_words, tile.right_stride = block.source.data, block.source.stride
-        panel_stride = TILE_COLUMNS
+        tile.panel_stride = TILE_COLUMNS
     else:
         pack_right(&block, p.format, scratch, scratch + BLOCK_DEPTH * BLOCK_COLUMNS)
 
@@ -212,14 +223,19 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
 
         if p.lower_only:
             width = max(0, min(n_columns, first_row + i + strip_rows - column))
-        for j in range(ceil_div(width, TILE_COLUMNS)):
-            tile.right = right_words + j * panel_stride
-            tile.right_units = right_units + j * TILE_COLUMNS
-            tile.sums = sums + j * TILE_COLUMNS
+        j = 0
+        while j < width:
+            tile.right = right_words + j // TILE_COLUMNS * tile.panel_stride
+            tile.right_units, tile.sums = right_units + j, sums + j
+            if not is_first:
+                tile.start = tile.sums
+            elif p.start:
+                tile.start = p.start + column + j
             deal(&ahead, &tile)
-            multiply_tile(
-                p.format, strip_rows,
-                min(<Py_ssize_t>TILE_VECTORS, ceil_div(width - j * TILE_COLUMNS, LANES)), &tile)
+            tile.n_panels = 1 if tile.n_ahead > 0 else max(1, (width - j) // TILE_COLUMNS)
+            multiply_tile(p.format, strip_rows,
+                          min(<Py_ssize_t>TILE_VECTORS, ceil_div(width - j, LANES)), &tile)
+            j += tile.n_panels * TILE_COLUMNS
 
         if is_last:
             for r in range(strip_rows):

@@ -1,4 +1,4 @@
-# The user's rows, read in place: any supported type, dense or CSR, converted a row at a time.
+# The user's rows, read in place: any supported type, dense or CSR, converted as they are needed.
 
 ctypedef fused Number:
     uint8_t
@@ -7,6 +7,10 @@ ctypedef fused Number:
     int64_t
     float
     double
+
+ctypedef fused Index:
+    int32_t
+    int64_t
 
 cdef enum NumberType:
     UINT8
@@ -37,6 +41,10 @@ cdef struct Scaling:
     const double* factor
     double uniform  # where offset is NULL: scaled = x * uniform
 
+cdef struct Area:
+    # A rectangle of a table.
+    Py_ssize_t row, n_rows, column, n_columns
+
 
 cdef inline Py_ssize_t index_at(const RowData* rows, const char* array,
                                 Py_ssize_t i) noexcept nogil:
@@ -51,11 +59,15 @@ cdef inline double value_at(const RowData* rows, Py_ssize_t entry) noexcept nogi
 
 
 cdef class Table:
-    """A 2-D array of one of NUMBER_TYPES, or a CSR matrix of floats without repeated entries."""
+    """A 2-D array of one of NUMBER_TYPES, or a CSR matrix of floats.
+
+    Kernels take a CSR table only if it `has_rising_indices` along each row.
+    """
 
     cdef RowData rows
     cdef Py_buffer view
     cdef object owners
+    cdef readonly bint has_rising_indices
 
     def __cinit__(self, table):
         cdef bint dense = isinstance(table, np.ndarray)
@@ -85,19 +97,45 @@ cdef class Table:
         rows.wide_indices = starts.dtype == np.int64
         n_values = min(n_values, len(indices))
 
-        cdef Py_ssize_t i, entry, first, last
-        for i in range(rows.n_rows):
-            first, last = first_entry(rows, i), first_entry(rows, i + 1)
-            if not 0 <= first <= last <= n_values:
-                raise ValueError(f"The sparse matrix is corrupt: row {i} has a bad indptr.")
-            for entry in range(first, last):
-                if not 0 <= column_at(rows, entry) < rows.n_columns:
-                    raise ValueError(
-                        f"The sparse matrix is corrupt: row {i} has a column index out of range.")
-            rows.longest_row = max(rows.longest_row, last - first)
+        if rows.wide_indices:
+            self.has_rising_indices = check_csr(
+                rows, <const int64_t*>rows.starts, <const int64_t*>rows.indices, n_values)
+        else:
+            self.has_rising_indices = check_csr(
+                rows, <const int32_t*>rows.starts, <const int32_t*>rows.indices, n_values)
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
+
+
+cdef bint check_csr(RowData* rows, const Index* starts, const Index* indices,
+                    Py_ssize_t n_values) except -1:
+    """Set the longest row; return whether indices rise. The loops have no branch to mispredict."""
+    cdef Index i, n_rows = rows.n_rows, first = starts[0], last = starts[n_rows]
+    cdef Index lowest = min(first, 0), highest = 0, n_falls = 0
+    for i in range(n_rows):
+        lowest, highest = min(lowest, starts[i + 1]), max(highest, starts[i + 1])
+    if lowest == 0 and max(first, highest) <= n_values:
+        highest = 0
+        for i in range(n_rows):
+            lowest = min(lowest, starts[i + 1] - starts[i])
+            highest = max(highest, starts[i + 1] - starts[i])
+    if lowest < 0 or max(first, highest) > n_values:
+        raise ValueError("The sparse matrix is corrupt: it has a bad indptr. Build it again.")
+    rows.longest_row = highest
+    if first == last:
+        return True
+    lowest = highest = indices[first]
+    for i in range(first + 1, last):
+        lowest, highest = min(lowest, indices[i]), max(highest, indices[i])
+        n_falls += indices[i] <= indices[i - 1]
+    if lowest < 0 or highest >= rows.n_columns:
+        raise ValueError(
+            "The sparse matrix is corrupt: a column index is out of range. Build it again.")
+    for i in range(n_rows):  # they may fall where a row begins
+        if first < starts[i] < starts[i + 1]:
+            n_falls -= indices[starts[i]] <= indices[starts[i] - 1]
+    return n_falls == 0
 
 
 cdef Scaling scaling_in(const double[:, ::1] array, Py_ssize_t n_columns) except *:
@@ -114,34 +152,41 @@ cdef inline double scaled(double x, Scaling scaling, Py_ssize_t j) noexcept nogi
     return (x - scaling.offset[j]) * scaling.factor[j] if scaling.offset else x * scaling.uniform
 
 
-cdef inline void scale_numbers(const Number* x, Py_ssize_t stride, Py_ssize_t n, Scaling scaling,
-                               cython.floating* out) noexcept nogil:
-    cdef Py_ssize_t j
-    if stride != sizeof(Number):
-        for j in range(n):
-            out[j] = scaled((<const Number*>(<const char*>x + j * stride))[0], scaling, j)
-    else:
-        for j in range(n):
-            out[j] = scaled(x[j], scaling, j)
+cdef inline void scale_numbers(const Number* x, const RowData* rows, Area area, Scaling scaling,
+                               cython.floating* out, Py_ssize_t stride) noexcept nogil:
+    cdef Py_ssize_t i, j, start, down = rows.row_stride, along = rows.column_stride
+    cdef const Number* row
+    if along == sizeof(Number):
+        for i in range(area.n_rows):
+            row = <const Number*>(<const char*>x + i * down)
+            for j in range(area.n_columns):
+                out[i * stride + j] = scaled(row[j], scaling, j)
+        return
+    # As in a DataFrame. A few columns at a time are as many streams as the hardware can follow.
+    for start in range(0, area.n_columns, 8):
+        for i in range(area.n_rows):
+            for j in range(start, start + 8):
+                if j < area.n_columns:
+                    out[i * stride + j] = scaled(
+                        (<const Number*>(<const char*>x + i * down + j * along))[0], scaling, j)
 
 
-cdef void read_columns(const RowData* rows, Py_ssize_t row, Py_ssize_t first, Py_ssize_t n,
-                       Scaling scaling, cython.floating* out) noexcept nogil:
-    """n columns of a dense row, scaled; the scaling starts at the first of them."""
-    cdef Py_ssize_t stride = rows.column_stride
-    cdef const char* x = rows.data + row * rows.row_stride + first * stride
+cdef void read_area(const RowData* rows, Area area, Scaling scaling, cython.floating* out,
+                    Py_ssize_t stride) noexcept nogil:
+    """Of a dense table, scaled; the scaling starts at the area's first column."""
+    cdef const char* x = rows.data + area.row * rows.row_stride + area.column * rows.column_stride
     if rows.type == UINT8:
-        scale_numbers(<const uint8_t*>x, stride, n, scaling, out)
+        scale_numbers(<const uint8_t*>x, rows, area, scaling, out, stride)
     elif rows.type == SHORT:
-        scale_numbers(<const int16_t*>x, stride, n, scaling, out)
+        scale_numbers(<const int16_t*>x, rows, area, scaling, out, stride)
     elif rows.type == INT32:
-        scale_numbers(<const int32_t*>x, stride, n, scaling, out)
+        scale_numbers(<const int32_t*>x, rows, area, scaling, out, stride)
     elif rows.type == INT64:
-        scale_numbers(<const int64_t*>x, stride, n, scaling, out)
+        scale_numbers(<const int64_t*>x, rows, area, scaling, out, stride)
     elif rows.type == FLOAT32:
-        scale_numbers(<const float*>x, stride, n, scaling, out)
+        scale_numbers(<const float*>x, rows, area, scaling, out, stride)
     else:
-        scale_numbers(<const double*>x, stride, n, scaling, out)
+        scale_numbers(<const double*>x, rows, area, scaling, out, stride)
 
 
 cdef inline Py_ssize_t first_entry(const RowData* rows, Py_ssize_t row) noexcept nogil:
@@ -152,27 +197,41 @@ cdef inline Py_ssize_t column_at(const RowData* rows, Py_ssize_t entry) noexcept
     return index_at(rows, rows.indices, entry)
 
 
-cdef void read_scaled(const RowData* rows, Py_ssize_t row, Scaling scaling,
-                      cython.floating* out) noexcept nogil:
-    cdef Py_ssize_t j, entry
+cdef void read_scaled(const RowData* rows, Py_ssize_t first, Py_ssize_t n_rows, Scaling scaling,
+                      cython.floating* out, Py_ssize_t stride) noexcept nogil:
+    cdef Py_ssize_t row, j, entry
     if not rows.starts:
-        read_columns(rows, row, 0, rows.n_columns, scaling, out)
+        read_area(rows, Area(first, n_rows, 0, rows.n_columns), scaling, out, stride)
         return
-    for j in range(rows.n_columns):
-        out[j] = scaled(0, scaling, j)
-    for entry in range(first_entry(rows, row), first_entry(rows, row + 1)):
-        j = column_at(rows, entry)
-        out[j] = scaled(value_at(rows, entry), scaling, j)
+    for row in range(first, first + n_rows):
+        for j in range(rows.n_columns):
+            out[j] = scaled(0, scaling, j)
+        for entry in range(first_entry(rows, row), first_entry(rows, row + 1)):
+            j = column_at(rows, entry)
+            out[j] = scaled(value_at(rows, entry), scaling, j)
+        out += stride
+
+
+cdef inline void read_reals(const RowData* rows, Py_ssize_t first, Py_ssize_t n_rows,
+                            Scaling scaling, real* out, Py_ssize_t stride) noexcept nogil:
+    if IS_FLOAT32:
+        read_scaled(rows, first, n_rows, scaling, <float*>out, stride)
+    else:
+        read_scaled(rows, first, n_rows, scaling, <double*>out, stride)
+
+
+cdef inline void read_padded(const RowData* rows, Py_ssize_t first, Py_ssize_t n_rows,
+                             Scaling scaling, real* out, Py_ssize_t stride) noexcept nogil:
+    """Whole rows, scaled, each with zeros up to the end of its last vector."""
+    cdef Py_ssize_t i
+    for i in range(n_rows):
+        store(out + i * stride + (rows.n_columns - 1) // LANES * LANES, splat(0))
+    read_reals(rows, first, n_rows, scaling, out, stride)
 
 
 cdef inline void read_row(const RowData* rows, Py_ssize_t row, Scaling scaling,
                           real* out) noexcept nogil:
-    """A whole row, scaled, with zeros up to the end of its last vector."""
-    store(out + (rows.n_columns - 1) // LANES * LANES, splat(0))
-    if IS_FLOAT32:
-        read_scaled(rows, row, scaling, <float*>out)
-    else:
-        read_scaled(rows, row, scaling, <double*>out)
+    read_padded(rows, row, 1, scaling, out, 0)
 
 
 cdef inline void prefetch_row(const RowData* rows, Py_ssize_t row) noexcept nogil:
@@ -181,3 +240,47 @@ cdef inline void prefetch_row(const RowData* rows, Py_ssize_t row) noexcept nogi
     if not rows.starts and 0 < rows.column_stride <= 8:
         for byte in range(0, min(rows.n_columns * rows.column_stride, 1024), 64):
             prefetch(rows.data + row * rows.row_stride + byte)
+
+
+cdef struct CopyJob:
+    const RowData* rows
+    Scaling scaling
+    Scaling by_row  # not used if its offset is NULL
+    real* out
+    Py_ssize_t stride
+
+
+cdef void copy_some_rows(void* job, Py_ssize_t first, Py_ssize_t last,
+                         real* _scratch) noexcept nogil:
+    cdef CopyJob c = (<CopyJob*>job)[0]
+    cdef Py_ssize_t start, row, j, n = c.rows.n_columns, step = max(8, 32768 // c.stride)
+    for start from first <= start < last by step:
+        read_reals(c.rows, start, min(step, last - start), c.scaling, c.out + start * c.stride,
+                   c.stride)
+        for row in range(start, min(start + step, last)):
+            for j in range(row * c.stride, row * c.stride + n if c.by_row.offset else 0):
+                c.out[j] = <real>scaled(c.out[j], c.by_row, row)
+            for j in range(row * c.stride + n, (row + 1) * c.stride):
+                c.out[j] = 0
+
+
+def copy_rows(Table table not None, scaling, real[:, ::1] out, int n_threads, bint by_row=False):
+    """Write the rows, scaled and padded with zeros.
+
+    scaling: a factor, or the offsets and factors of the columns (or, by_row, of the rows).
+    """
+    cdef const RowData* rows = &table.rows
+    if out.shape[0] != rows.n_rows or out.shape[1] < rows.n_columns:
+        raise ValueError("the array does not match the table")
+    cdef CopyJob job = CopyJob(
+        rows, uniform_scaling(1), uniform_scaling(1), &out[0, 0], out.shape[1])
+    if by_row:
+        job.by_row = scaling_in(scaling, rows.n_rows)
+    elif isinstance(scaling, float):
+        job.scaling = uniform_scaling(scaling)
+    else:
+        job.scaling = scaling_in(scaling, rows.n_columns)
+    cdef Arena arena = Arena()
+    cdef Team team = new_team(arena, n_threads, 0)
+    with nogil:
+        run_ranges(&team, copy_some_rows, &job, 0, rows.n_rows, 8, job.stride * ELEMENT_COST)

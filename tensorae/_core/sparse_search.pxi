@@ -4,15 +4,13 @@
 cdef struct SparseIndexData:
     const RowData* points
     SparseRows by_column  # their transpose, times the factor
-    real* half_lengths
+    real* start_scores
     double longest, slack, factor
 
 cdef struct SparseSearchJob:
     const SparseIndexData* index
-    const RowData* rows
-    Py_ssize_t k
-    double* distances
-    Py_ssize_t* ids
+    Results results
+    Py_ssize_t n_tasks
 
 
 cdef class SparseIndex:
@@ -33,62 +31,69 @@ cdef class SparseIndex:
         self.arena, self.owners = Arena(), (points, by_column)
         d.points, d.by_column, d.factor = rows, by_column.rows, factor
         d.slack = product_slack(FULL, rows.longest_row)
-        d.half_lengths = self.arena.reals(padded(rows.n_rows))
+        d.start_scores = self.arena.reals(padded(rows.n_rows))
         for i in range(padded(rows.n_rows)):
-            d.half_lengths[i] = INFINITY
+            d.start_scores[i] = -INFINITY
         for i in range(rows.n_rows):
             length = 0
             for entry in range(first_entry(rows, i), first_entry(rows, i + 1)):
                 length += (value_at(rows, entry) * factor) ** 2
-            d.half_lengths[i] = <real>((1 - d.slack) * length / 2)
+            d.start_scores[i] = <real>((d.slack - 1) * length / 2)
             d.longest = max(d.longest, length)
 
-    def search(self, Table queries not None, Py_ssize_t first, Py_ssize_t last,
-               double[:, ::1] distances, Py_ssize_t[:, ::1] ids, int n_threads):
-        """Fill in the squared distances and ids of the CSR rows first..last."""
+    def search(self, Table queries not None, double[:, ::1] distances, Py_ssize_t[:, ::1] ids,
+               int n_threads):
+        """Fill in the distances and ids of CSR rows. Returns whether every row was usable."""
         cdef const RowData* points = self.data.points
-        check_results(queries, points.n_columns, points.n_rows, distances, ids)
-        if not queries.rows.starts or not 0 <= first <= last <= queries.rows.n_rows:
+        cdef Py_ssize_t n_rows = queries.rows.n_rows
+        if not queries.rows.starts:
             raise ValueError("the queries do not match the index")
         cdef SparseSearchJob job = SparseSearchJob(
-            &self.data, &queries.rows, ids.shape[1], &distances[0, 0], &ids[0, 0])
+            &self.data,
+            new_results(queries, self.data.factor, 1 / self.data.factor, True, distances, ids,
+                        points.n_rows, points.n_columns),
+            min(n_rows, max(<Py_ssize_t>n_threads, n_rows // 32)))
         cdef Arena arena = Arena()
-        cdef Team team = new_team(arena, n_threads, padded(points.n_rows) + 2 * points.n_columns)
-        with nogil:
-            run_ranges(&team, search_sparse_rows, &job, first, last, 1, 8.0 * points.n_rows)
+        cdef double cost = 8.0 * n_rows * points.n_rows
+        cdef Py_ssize_t room = (
+            round_up(points.n_rows, SCAN) + 2 * points.n_columns + query_size(ids.shape[1]))
+        cdef Team team = new_team(arena, n_threads, room, cost)
+        run_long_tasks(&team, search_sparse_rows, &job, job.n_tasks, cost)
+        return not job.results.has_failed
 
 
-cdef double measure_sparse_point(const void* index, const Query* q,
-                                 Py_ssize_t point) noexcept nogil:
-    cdef const SparseIndexData* d = <const SparseIndexData*>index
-    return distance_to_sparse(q.x, q.squared_norm, d.points, point, d.factor)
+cdef double measure_sparse_point(const Screen* s, Py_ssize_t _row, Py_ssize_t point) noexcept nogil:
+    cdef const SparseIndexData* d = <const SparseIndexData*>s.points
+    return distance_to_sparse(s.x, s.squared_norm, d.points, point, d.factor)
 
 
-cdef void search_sparse_rows(void* job_pointer, Py_ssize_t first, Py_ssize_t last,
-                             real* sums) noexcept nogil:
-    cdef const SparseSearchJob* job = <SparseSearchJob*>job_pointer
+cdef void search_sparse_rows(void* job_pointer, Py_ssize_t task, real* scores) noexcept nogil:
+    cdef SparseSearchJob* job = <SparseSearchJob*>job_pointer
     cdef const SparseIndexData* d = job.index
+    cdef const RowData* rows = job.results.rows
     cdef SparseRows by_column = d.by_column
     cdef Py_ssize_t n_points = d.points.n_rows, row, entry, j, other
-    cdef double* x = <double*>(sums + padded(n_points))
+    cdef double* x = <double*>(scores + round_up(n_points, SCAN))
     cdef real value, length = 0
     cdef Query query
     cdef Query* listed = &query
-    cdef Screen screen = Screen(job.k, d.slack, False, measure_sparse_point, d, 0, d.half_lengths,
-                                d.longest, &listed, &length)
-    memset(x, 0, d.points.n_columns * sizeof(double))
-    for row in range(first, last):
-        memset(sums, 0, padded(n_points) * sizeof(real))
-        start_query(&query, job.distances + row * job.k, job.ids + row * job.k, job.k)
-        query.x, query.squared_norm = x, 0
-        for entry in range(first_entry(job.rows, row), first_entry(job.rows, row + 1)):
-            j = column_at(job.rows, entry)
-            x[j] = value_at(job.rows, entry) * d.factor
-            query.squared_norm += x[j] * x[j]
+    cdef Screen screen = Screen(&job.results, d.slack, False, measure_sparse_point, d, x, False, 0,
+                                0, d.start_scores, d.longest, &listed, &length)
+    memset(x, 0, rows.n_columns * sizeof(double))
+    for row in range(part_start(rows.n_rows, 1, job.n_tasks, task),
+                     part_start(rows.n_rows, 1, job.n_tasks, task + 1)):
+        memcpy(scores, d.start_scores, round_up(n_points, LANES) * sizeof(real))
+        start_query(&query, &job.results, row, <real*>(x + rows.n_columns))
+        screen.squared_norm = 0
+        for entry in range(first_entry(rows, row), first_entry(rows, row + 1)):
+            j = column_at(rows, entry)
+            x[j] = value_at(rows, entry) * d.factor
+            screen.squared_norm += x[j] * x[j]
             value = <real>x[j]
             for other in range(by_column.starts[j], by_column.starts[j + 1]):
-                sums[by_column.indices[other]] += value * by_column.values[other]
-        length = <real>query.squared_norm
-        screen_run(&screen, sums, 0, 0, n_points)
-        for entry in range(first_entry(job.rows, row), first_entry(job.rows, row + 1)):
-            x[column_at(job.rows, entry)] = 0
+                scores[by_column.indices[other]] += value * by_column.values[other]
+        length = <real>screen.squared_norm
+        screen_run(&screen, scores, 0, 0, n_points)
+        end_query(&screen, &query)
+        for entry in range(first_entry(rows, row), first_entry(rows, row + 1)):
+            x[column_at(rows, entry)] = 0

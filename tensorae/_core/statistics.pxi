@@ -8,9 +8,7 @@ cdef enum:
     OCCUPIED   # weight of the rows where x is not 0
     MISSING    # weight of the rows where x is NaN, which count for nothing else
     N_STATISTICS
-    STATISTICS_COLUMNS = 512
-    STATISTICS_STRIDE = STATISTICS_COLUMNS + PADDING
-    STATISTICS_ROWS = 8
+    STATISTICS_BLOCK = 2560  # reals that are read at a time; they stay in the first-level cache
 
 cdef struct StatisticsJob:
     const RowData* rows
@@ -21,8 +19,9 @@ cdef struct StatisticsJob:
     Py_ssize_t first_row, last_row
 
 
-cdef inline void count_in(real* column, Py_ssize_t stride, const real* block, vec origin,
-                          const double* weights, Py_ssize_t n_rows) noexcept nogil:
+cdef inline void count_in(real* column, Py_ssize_t stride, const real* block,
+                          Py_ssize_t block_stride, vec origin, const double* weights,
+                          Py_ssize_t n_rows) noexcept nogil:
     """Add one vector of columns, from each row of a block."""
     cdef vec sums[N_STATISTICS]
     cdef vec x, weight, centred
@@ -31,7 +30,9 @@ cdef inline void count_in(real* column, Py_ssize_t stride, const real* block, ve
     for i in range(N_STATISTICS):
         sums[i] = load(column + i * stride)
     for i in range(n_rows):
-        x, weight = load(block + i * STATISTICS_STRIDE), splat(weights[i])
+        if weights[i] == 0:
+            continue
+        x, weight = load(block + i * block_stride), splat(weights[i])
         known = less(splat(-1), absolute(x))
         centred = keep(known, x - origin)
         sums[LOWEST] = smaller(x, sums[LOWEST])
@@ -47,22 +48,18 @@ cdef inline void count_in(real* column, Py_ssize_t stride, const real* block, ve
 cdef void count_dense_columns(void* job, Py_ssize_t first, Py_ssize_t last,
                               real* block) noexcept nogil:
     cdef StatisticsJob* s = <StatisticsJob*>job
-    cdef double weights[STATISTICS_ROWS]
-    cdef Py_ssize_t start, n, row, j, n_read = 0
-    memset(block, 0, STATISTICS_ROWS * STATISTICS_STRIDE * sizeof(real))
-    for start from first <= start < last by STATISTICS_COLUMNS:
-        n = min(<Py_ssize_t>STATISTICS_COLUMNS, last - start)
-        for row in range(s.first_row, s.last_row):
-            if s.weights[row] != 0:
-                read_columns(s.rows, row, start, n, uniform_scaling(1),
-                             <double*>block + n_read * STATISTICS_STRIDE)
-                weights[n_read] = s.weights[row]
-                n_read += 1
-            if n_read == STATISTICS_ROWS or row == s.last_row - 1:
-                for j from 0 <= j < n by LANES:
-                    count_in(s.statistics + start + j, s.stride, block + j,
-                             load(<const real*>s.origin + start + j), weights, n_read)
-                n_read = 0
+    cdef bint lies_by_rows = 0 < s.rows.column_stride <= 8
+    cdef Py_ssize_t width = min(round_up(last - first, LANES), 320 if lies_by_rows else 8)
+    cdef Py_ssize_t height = STATISTICS_BLOCK // width, start, row, j
+    cdef Area area
+    memset(block, 0, STATISTICS_BLOCK * sizeof(real))
+    for start from first <= start < last by width:
+        for row from s.first_row <= row < s.last_row by height:
+            area = Area(row, min(height, s.last_row - row), start, min(width, last - start))
+            read_area(s.rows, area, uniform_scaling(1), <double*>block, width)
+            for j from 0 <= j < area.n_columns by LANES:
+                count_in(s.statistics + start + j, s.stride, block + j, width,
+                         load(<const real*>s.origin + start + j), s.weights + row, area.n_rows)
 
 
 cdef void count_stored_entries(const StatisticsJob* s) noexcept nogil:
@@ -111,7 +108,7 @@ def add_column_statistics(Table table not None, const double[::1] weights,
     cdef StatisticsJob job = StatisticsJob(
         rows, &weights[0], &origin[0], &statistics[0, 0, 0], stride, n_parts, 0, rows.n_rows)
     cdef Arena arena = Arena()
-    cdef Team team = new_team(arena, n_threads, STATISTICS_ROWS * STATISTICS_STRIDE)
+    cdef Team team = new_team(arena, n_threads, STATISTICS_BLOCK)
     with nogil:
         if rows.starts or n_parts > 1:
             run_tasks(&team, count_part, &job, n_parts, <double>rows.n_rows * stride * ELEMENT_COST)

@@ -22,9 +22,27 @@ cdef struct Ranges:
     Py_ssize_t first, last, unit, n_parts
 
 
-cdef Team new_team(Arena arena, int n_threads, Py_ssize_t scratch_size) except *:
+cdef struct WatchedTasks:
+    Task task
+    void* job
+    double next_look
+    bint is_stopped
+
+cdef extern from *:
+    """#define leave_signal_pending PyErr_CheckSignals"""
+    int leave_signal_pending() noexcept  # a handler's exception stays set, for the caller to raise
+
+
+cdef inline bint is_worth_a_team(int n_threads, double cost) noexcept nogil:
+    return cost >= WORTH_A_TEAM * max(1, n_threads // 8)
+
+
+cdef Team new_team(Arena arena, int n_threads, Py_ssize_t scratch_size,
+                   double cost=INFINITY) except *:
+    """Given the cost of all its work, a small job gets the scratch of one thread only."""
     if n_threads < 1:
         raise ValueError("a team needs at least one thread")
+    n_threads = n_threads if is_worth_a_team(n_threads, cost) else 1
     scratch_size = round_up(scratch_size, PADDING)
     return Team(n_threads, arena.reals(n_threads * scratch_size), scratch_size)
 
@@ -36,7 +54,7 @@ cdef inline Team alone(real* scratch) noexcept nogil:
 
 cdef inline int threads_for(const Team* team, double cost) noexcept nogil:
     # All or one: libgomp ends the threads that a smaller team leaves out, and must restart them.
-    return team.size if cost >= WORTH_A_TEAM * max(1, team.size // 8) else 1
+    return team.size if is_worth_a_team(team.size, cost) else 1
 
 
 cdef inline Py_ssize_t part_start(Py_ssize_t n, Py_ssize_t unit, Py_ssize_t n_parts,
@@ -65,6 +83,34 @@ cdef void run_tasks(const Team* team, Task task, void* job, Py_ssize_t n_tasks,
     else:
         for i in prange(n_tasks, num_threads=n_threads, schedule="dynamic"):
             run_task(task, job, i, team.scratch + threadid() * team.scratch_size)
+
+
+cdef double seconds_now() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return now.tv_sec + 1e-9 * now.tv_nsec
+
+
+cdef bint has_signal_raised() noexcept with gil:
+    return leave_signal_pending() != 0
+
+
+cdef void run_watched_task(void* job, Py_ssize_t index, real* scratch) noexcept nogil:
+    cdef WatchedTasks* w = <WatchedTasks*>job
+    if w.is_stopped:
+        return
+    w.task(w.job, index, scratch)
+    if threadid() == 0 and seconds_now() > w.next_look:
+        w.is_stopped, w.next_look = has_signal_raised(), seconds_now() + 0.05
+
+
+cdef int run_long_tasks(const Team* team, Task task, void* job, Py_ssize_t n_tasks,
+                        double cost) except -1:
+    """For work of any length. The calling thread looks for Ctrl-C between its own tasks."""
+    cdef WatchedTasks watched = WatchedTasks(task, job, seconds_now() + 0.05, False)
+    with nogil:
+        run_tasks(team, run_watched_task, &watched, n_tasks, cost)
+    return -1 if watched.is_stopped else 0
 
 
 cdef void run_range(void* job, Py_ssize_t index, real* scratch) noexcept nogil:

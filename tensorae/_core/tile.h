@@ -29,7 +29,9 @@ typedef struct {
     const real *left_units, *right_units; /* INT16: the value of 1 in each row and each column */
     real *sums;
     ptrdiff_t sums_stride;
-    int carry;         /* add to the sums instead of replacing them */
+    const real *start; /* what the sums are added to, which may be their own place; or NULL */
+    ptrdiff_t start_stride;
+    ptrdiff_t n_panels, panel_stride; /* so many tiles side by side; each prefetches the same */
     const real *ahead; /* n_ahead runs of TILE_COLUMNS reals to prefetch meanwhile */
     ptrdiff_t ahead_stride, n_ahead;
 } Tile;
@@ -47,12 +49,13 @@ PRIMITIVE void tile_step(Format format, int n_rows, int n_vectors, vec sums[][TI
     }
 }
 
-PRIMITIVE void tile_of_size(Format format, int n_rows, int n_vectors, const Tile *t) {
+PRIMITIVE void tile_of_size(Format format, int n_rows, int n_vectors, const Tile *t, ptrdiff_t panel) {
     vec sums[TILE_ROWS][TILE_VECTORS];
     UNROLLED for (int r = 0; r < n_rows; r++)
         UNROLLED for (int v = 0; v < n_vectors; v++) sums[r][v] = splat(0);
 
-    const real *left = t->left, *right = t->right, *ahead = t->ahead, *end = left + t->n_words;
+    const real *left = t->left, *ahead = t->ahead, *end = left + t->n_words;
+    const real *right = t->right + panel * t->panel_stride;
     const ptrdiff_t left_stride = format == FULL ? t->left_stride : LEFT_STRIDE;
     const ptrdiff_t right_stride = format == FULL ? t->right_stride : TILE_COLUMNS;
     /* Spread over the loop, prefetches overlap the arithmetic; in one burst they would stall it.
@@ -69,14 +72,15 @@ PRIMITIVE void tile_of_size(Format format, int n_rows, int n_vectors, const Tile
             tile_step(format, n_rows, n_vectors, sums, left, left_stride, right);
     } while (left < end);
 
-    real *const out = t->sums;
-    const real *const left_units = t->left_units, *const right_units = t->right_units;
-    const ptrdiff_t out_stride = t->sums_stride;
-    const int carry = t->carry;
+    const ptrdiff_t column = panel * TILE_COLUMNS;
+    real *const out = t->sums + column;
+    const real *const left_units = t->left_units, *const right_units = t->right_units + column;
+    const real *const start = t->start;
+    const ptrdiff_t out_stride = t->sums_stride, start_stride = t->start_stride;
     UNROLLED for (int r = 0; r < n_rows; r++)
         UNROLLED for (int v = 0; v < n_vectors; v++) {
             real *place = out + r * out_stride + v * LANES;
-            vec before = carry ? load(place) : splat(0);
+            vec before = start ? load(start + r * start_stride + column + v * LANES) : splat(0);
             if (format == INT16) {
                 vec scaled = integers_to_reals(sums[r][v]) * load(right_units + v * LANES);
                 store(place, add_product(before, scaled, splat(left_units[r])));
@@ -90,7 +94,8 @@ PRIMITIVE void tile_of_size(Format format, int n_rows, int n_vectors, const Tile
 #define TILE_CASE(format, rows, vectors)                                      \
     case (format * 8 + rows) * 8 + vectors:                                   \
         if (vectors <= TILE_VECTORS && (format == FULL || IS_FLOAT32))        \
-            tile_of_size(format, rows, vectors <= TILE_VECTORS ? vectors : 1, t); \
+            for (ptrdiff_t panel = 0; panel < t->n_panels; panel++)           \
+                tile_of_size(format, rows, vectors <= TILE_VECTORS ? vectors : 1, t, panel); \
         break;
 #define TILE_WIDTHS(f, r) TILE_CASE(f, r, 1) TILE_CASE(f, r, 2) TILE_CASE(f, r, 3) TILE_CASE(f, r, 4)
 #define TILE_SIZES(f) \

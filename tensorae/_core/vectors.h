@@ -188,6 +188,22 @@ PRIMITIVE hashvec count_from(uint32_t first) { return (hashvec){EACH_LANE(LANE_N
 PRIMITIVE hashvec splat_hash(uint32_t x) { return (hashvec){EACH_LANE(LANE_COPY, x)}; }
 PRIMITIVE vec top_24_bits(hashvec h) { return __builtin_convertvector((signed_hashvec)(h >> 8), vec); }
 
+/* ---- Doubles, in the builds of both precisions ---- */
+
+#define DOUBLE_LANES (VECTOR_BYTES / 8)
+typedef double doubles __attribute__((vector_size(VECTOR_BYTES)));
+typedef int64_t doubles_mask __attribute__((vector_size(VECTOR_BYTES)));
+
+PRIMITIVE doubles load_doubles(const double *p) { doubles v; memcpy(&v, p, sizeof v); return v; }
+PRIMITIVE doubles splat_double(double x) { return x - (doubles){0}; }
+PRIMITIVE doubles zero_for_nan(doubles v) { return (doubles)((doubles_mask)(v == v) & (doubles_mask)v); }
+PRIMITIVE double sum_of_doubles(doubles v) {
+    double half[DOUBLE_LANES / 2], total = 0;
+    UNROLLED for (int i = 0; i < DOUBLE_LANES / 2; i++) half[i] = v[i] + v[i + DOUBLE_LANES / 2];
+    UNROLLED for (int i = 0; i < DOUBLE_LANES / 2; i++) total = i ? total + half[i] : half[i];
+    return total;
+}
+
 /* ---- Two 16-bit numbers in each lane (used by the float32 builds only) ---- */
 
 PRIMITIVE vec pair_int16(vec low, vec high) {

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array
 
+from .. import _core
 from ._rows import BLOCK_ELEMENTS, KERNEL_DTYPES, Array, Rows, Samples
 
 
@@ -32,15 +33,17 @@ def _tidy_csr(X: Any) -> sp.csr_array:
         if X.format in ("csr", "csc", "bsr"):
             parts = (np.ascontiguousarray(part) for part in (X.data, X.indices, X.indptr))
             X = getattr(sp, f"{X.format}_array")(tuple(parts), shape=X.shape, dtype=dtype)
-            check_indices(X)
+            if X.format != "csr":
+                check_indices(X)
         elif X.format == "coo":
             X = sp.coo_array((X.data.astype(dtype), (X.row, X.col)), shape=X.shape)
         else:
-            check_indices(X := sp.csr_array(X, dtype=dtype))
+            X = sp.csr_array(X, dtype=dtype)
     except ValueError as error:
         raise ValueError(f"The sparse matrix is corrupt ({error}). Build it again.") from None
     if not isinstance(X, sp.csr_array):
         X = sp.csr_array(X, dtype=dtype)
+    X.has_canonical_format = _core.kernels(np.float32).Table(X).has_rising_indices  # checks them
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()

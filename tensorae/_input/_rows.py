@@ -14,7 +14,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from .._runtime import require_memory
+from .. import _core
+from .._runtime import require_memory, thread_count
 
 Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
@@ -95,7 +96,7 @@ class Rows:
             return self.subset(np.arange(self.n_rows))
         return Rows(self.gather(attrgetter("data")))  # part by part: their source may be far larger
 
-    def for_many_passes(self) -> Rows:
+    def for_many_passes(self, n_threads: int | None) -> Rows:
         """With each row's elements side by side, unlike a DataFrame's, if the copy is small."""
         table = self.in_place
         if (
@@ -105,7 +106,13 @@ class Rows:
         ):
             return self
         n_bytes = self.n_rows * self.n_columns * kernel_dtype(self.dtype).itemsize
-        return self.subset(slice(None)) if n_bytes <= _MOST_COPIED_BYTES else self
+        if n_bytes > _MOST_COPIED_BYTES:
+            return self
+        if table is None or self.dtype.kind != "f":
+            return self.subset(slice(None))
+        kernels, out = _core.kernels(self.dtype), np.empty(table.shape, self.dtype)
+        kernels.copy_rows(kernels.Table(table), 1.0, out, thread_count(n_threads))
+        return Rows(out.reshape(self.n_rows, *self.sample_shape))
 
     def blank(self) -> Rows:
         """No rows, of this kind. A function shows on them what it makes of any."""

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from ._arrays import real_array, rows_in_memory
+from ._arrays import is_plain, real_array, rows_in_memory
 from ._dask import DaskRows, is_dask
-from ._files import is_stored, mapped_rows, stored_rows
+from ._files import PART_ROWS, is_stored, mapped_rows, stored_rows
 from ._rows import Array, Rows, Samples
 
 
@@ -19,6 +19,8 @@ def as_rows(X: Samples, name: str = "X") -> Rows:
     """Check that X is a non-empty set of real samples. Kernels check its values as they read."""
     if isinstance(X, Rows):
         return X
+    if is_plain(X) and X.nbytes <= PART_ROWS:  # too small to be streamed
+        return Rows(X)
     if not isinstance(X, np.ndarray):
         if is_dask(X):
             return DaskRows.of(X, name)
@@ -30,8 +32,9 @@ def as_rows(X: Samples, name: str = "X") -> Rows:
 def read_training_samples(estimator: BaseEstimator, X: Samples) -> Rows:
     """as_rows, and record on the estimator what later input must match."""
     rows = as_rows(X)
-    # Rows have no names, and so clear those of an earlier fit.
-    validate_data(estimator, X, skip_check_array=True)
+    vars(estimator).pop("feature_names_in_", None)
+    if not isinstance(X, np.ndarray | Rows):
+        validate_data(estimator, X, skip_check_array=True)
     estimator.n_features_in_, estimator.sample_shape_ = rows.sample_shape[0], rows.sample_shape
     return rows
 
@@ -40,7 +43,7 @@ def check_column_names(estimator: BaseEstimator, X: Samples) -> None:
     known, given = getattr(estimator, "feature_names_in_", None), getattr(X, "columns", None)
     if (known is None and given is None) or isinstance(X, Rows):
         return
-    if known is None or given is None or not np.array_equal(known, np.asarray(given)):
+    if known is None or given is None or known.tolist() != np.asarray(given).tolist():
         validate_data(estimator, X, skip_check_array=True, reset=False)
 
 

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._input import Array, Shape
+from .._input import Array, Shape, spans
 
 Order: TypeAlias = Literal["C", "F"]
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -43,6 +43,16 @@ def _integers(values: ArrayLike, name: str) -> Array:
     return array.astype(np.intp, copy=False)
 
 
+def _are_below(indices: Array, limit: int) -> bool:
+    return int(indices.view(np.uintp).max(initial=0)) < limit  # a negative one turns huge
+
+
+def _slowest_first(shape: Shape, order: Order) -> range:
+    if math.prod(shape) > np.iinfo(np.intp).max:
+        raise ValueError(f"A tensor of shape {shape} has too many elements to number.")
+    return range(len(shape))[:: 1 if _checked(order) == "C" else -1]
+
+
 def tensor_to_vec(X: ArrayLike, order: Order = "C") -> Array:
     """The vector form of one tensor; a view where NumPy can give one."""
     return np.asarray(X).ravel(_checked(order))
@@ -68,22 +78,31 @@ def flat_index(index: ArrayLike, shape: ShapeLike, order: Order = "C") -> int | 
     parts = [_integers(i, "index") for i in (index if np.iterable(index) else [index])]
     if len(parts) != len(shape):
         raise ValueError(f"index needs one entry per mode of shape {shape}; got {len(parts)}.")
-    try:
-        flat = np.ravel_multi_index(tuple(parts), shape, order=_checked(order))
-    except ValueError:
-        for mode, (part, n) in enumerate(zip(parts, shape, strict=True)):
-            if ((part < 0) | (part >= n)).any():
-                raise ValueError(
-                    f"index is out of range: mode {mode} runs from 0 to {n - 1}."
-                ) from None
-        raise
-    return np.asarray(flat) if np.ndim(flat) else int(flat)
+    flat = np.zeros(np.broadcast(*parts).shape, np.intp)
+    for mode in _slowest_first(shape, order):
+        if not _are_below(parts[mode], shape[mode]):
+            raise ValueError(
+                f"index is out of range: mode {mode} runs from 0 to {shape[mode] - 1}."
+            )
+        flat *= shape[mode]
+        flat += parts[mode]
+    return flat if flat.ndim else int(flat)
 
 
 def tensor_index(
     flat: ArrayLike, shape: ShapeLike, order: Order = "C"
 ) -> tuple[int, ...] | tuple[Array, ...]:
     """The index, one entry per mode, of a place (or an array of places) in the vector form."""
-    flat = _integers(flat, "flat")
-    index = np.unravel_index(flat, as_shape(shape), order=_checked(order))
-    return index if flat.ndim else tuple(map(int, index))
+    flat, shape = _integers(flat, "flat"), as_shape(shape)
+    modes, index = _slowest_first(shape, order), np.empty((len(shape), *flat.shape), np.intp)
+    if not _are_below(flat, math.prod(shape)):
+        raise ValueError(f"flat is out of bounds: it runs from 0 to {math.prod(shape) - 1}.")
+    places, parts = flat.reshape(-1), index.reshape(len(shape), -1)
+    for span in spans(flat.size, 2**14):  # which stay in cache
+        rest = places[span]
+        for mode in modes[:0:-1]:  # NumPy divides by one number in vectors, but not so for divmod
+            whole = rest // shape[mode]
+            np.subtract(rest, whole * shape[mode], out=parts[mode, span])
+            rest = whole
+        parts[modes[0], span] = rest
+    return tuple(index if flat.ndim else index.tolist())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from numbers import Real
 from typing import TYPE_CHECKING, TypeAlias
@@ -15,18 +15,18 @@ from scipy.linalg import cholesky_banded
 
 from .. import _core
 from .._estimator import Derived
-from .._input import Array, Rows, refuse_non_finite, result_type, spans
-from .._runtime import WORK_PER_CALL, require_memory, thread_count
+from .._input import Array, Rows, refuse_non_finite, result_type
+from .._matrices import padded_zeros
+from .._runtime import require_memory, thread_count
 from ._indexing import ShapeLike, as_shape
 from ._multi_dot import as_batch
 
 if TYPE_CHECKING:
-    from .._core.interface import Metric
+    from .._core.interface import Metric, MetricRoot
 
 Sigma: TypeAlias = float | Sequence[float]
 
-_CACHED_ELEMENTS = 2**17  # of float64, in a block that should stay in cache between passes
-_FACTOR_ROWS = 128  # of a mode's Cholesky factor, multiplied at a time
+_ELEMENTS_PER_CALL = 2**25
 
 
 class TensorMetric:
@@ -45,7 +45,6 @@ class TensorMetric:
         One value, or one per mode. 0 leaves a mode uncoupled, and the constant uses the geometric
         mean of the other values. With all of them 0 the distance is Euclidean.
     n_threads : int, optional
-        For ``apply`` and ``distance``; the other methods use NumPy's BLAS threads.
     """
 
     def __init__(self, shape: ShapeLike, sigma: Sigma = 1.0, *, n_threads: int | None = None):
@@ -89,16 +88,9 @@ class TensorMetric:
                 f"distance pairs samples up, but X has {len(X)} and Y has {len(Y)}. "
                 "Use pairwise for all pairs."
             )
-        _require_finite(X, "X")
-        _require_finite(Y, "Y")
-        X, Y = np.broadcast_arrays(X, Y)
-        kernel, squares = self._kernel(np.float64), np.empty(len(X))
-        for span in self._spans(len(X)):
-            gaps = np.subtract(X[span], Y[span], dtype=np.float64).reshape(-1, self.size)
-            coupled = np.empty(gaps.shape)
-            self._apply(kernel, Rows(gaps), coupled)
-            squares[span] = np.einsum("ij,ij->i", gaps, coupled)
-        distances = _roots(squares)
+        distances = np.empty(len(Y) if x_is_single else len(X))
+        samples, origins = (Y, X) if x_is_single else (X, Y)
+        self._embed(samples, origins, distances, {"X": X, "Y": Y})
         return float(distances[0]) if x_is_single and y_is_single else distances
 
     def embed(self, X: ArrayLike) -> Array:
@@ -107,8 +99,7 @@ class TensorMetric:
         float32 for float32 input, else float64.
         """
         X, is_single = as_batch(X, self.shape)
-        _require_finite(X, "X")
-        out = self._embed(X, 0.0, result_type(X.dtype))
+        out = self._embed(X, None, np.empty((len(X), self.size), result_type(X.dtype)), {"X": X})
         return out[0] if is_single else out
 
     def pairwise(self, X: ArrayLike, Y: ArrayLike | None = None) -> Array:
@@ -120,12 +111,20 @@ class TensorMetric:
             f"A matrix of {len(X)} x {len(other)} distances",
             "Ask for fewer rows at a time.",
         )
-        _require_finite(X, "X")
+        out = np.empty((len(X), len(other)))
+        if not out.size:
+            return out
+        # About the median of a few samples, most pairs keep their digits in a product.
+        some = X[:: -(-len(X) // 9)]
+        centre = np.partition(some, len(some) // 2, axis=0)[None, len(some) // 2]
+        A = self._embed(X, centre, padded_zeros(len(X), self.size), {"X": X})
+        B = None
         if Y is not None:
-            _require_finite(other, "Y")
-        centre = X.mean(axis=0, dtype=np.float64) if len(X) else 0.0
-        A = self._embed(X, centre, np.float64)
-        return _euclidean_distances(A, A if Y is None else self._embed(other, centre, np.float64))
+            B = self._embed(other, centre, padded_zeros(len(other), self.size), {"Y": other})
+        kernels, n_threads = _core.kernels(np.float64), thread_count(self.n_threads)
+        if not kernels.all_distances(A, B, self.size, out, True, n_threads):
+            raise ValueError("The squared distances overflow float64. Rescale the input.")
+        return out
 
     def to_sparse(self) -> sp.csr_array:
         """G itself, for vectors in C order. Its size grows with the product of the bands."""
@@ -158,100 +157,47 @@ class TensorMetric:
 
     def _apply(self, kernel: Metric, rows: Rows, out: Array) -> None:
         kernels, n_threads = _core.kernels(out.dtype), thread_count(self.n_threads)
-        for span, block in rows.blocks(max(n_threads, 2**25 // self.size)):
+        for span, block in rows.blocks(max(n_threads, _ELEMENTS_PER_CALL // self.size)):
             if not kernel.apply(kernels.Table(block), out[span], n_threads):
                 refuse_non_finite(rows)
                 raise ValueError(f"G x overflows {out.dtype}. Rescale the input.")
 
-    def _spans(self, n_samples: int) -> Iterator[slice]:
-        return spans(n_samples, max(thread_count(self.n_threads), _CACHED_ELEMENTS // self.size))
+    def _root(self, dtype: _core.FloatType) -> MetricRoot:
+        bands = list(map(_cholesky_band, self._taps(np.float64), self.shape))
+        return _core.kernels(dtype).MetricRoot(self.shape, bands, math.sqrt(self.constant))
 
-    def _cholesky_factors(self, dtype: _core.FloatType) -> list[list[Array]]:
-        return [
-            _cholesky_slices(taps, n, dtype) if len(taps) > 1 else []
-            for n, taps in zip(self.shape, self._taps(np.float64), strict=True)
-        ]
+    def _embed(
+        self,
+        X: Array,
+        origins: Array | None,
+        out: Array,
+        named: dict[str, Array],
+        n_threads: int | None = None,
+    ) -> Array:
+        """Write U (x - origin), where G = U'U, or its length if out is 1-D.
 
-    def _embed(self, X: Array, centre: Array | float, dtype: _core.FloatType) -> Array:
-        """U (x - centre), where G = U'U and U is a Kronecker product of banded triangles."""
-        factors = self._derived.get(np.dtype(dtype), lambda: self._cholesky_factors(dtype))
-        out = np.empty((len(X), self.size), dtype)
-        for span in self._spans(len(X)):
-            part = np.subtract(X[span], centre, dtype=dtype, order="C")
-            for length, slices in zip(self.shape, factors, strict=True):
-                part = _mode_product(slices, part.reshape(len(part), length, -1))
-            np.multiply(part.reshape(-1, self.size), math.sqrt(self.constant), out=out[span])
+        named: the user's arrays, in which to look for the cause of an error.
+        """
+        if not len(X):
+            return out
+        kernels, n_threads = _core.kernels(out.dtype), thread_count(n_threads or self.n_threads)
+        root = self._derived.get((kernels, "root"), lambda: self._root(out.dtype))
+        rows, table = Rows(X), None
+        for span, block in rows.blocks(max(n_threads, _ELEMENTS_PER_CALL // self.size)):
+            if origins is not None:
+                own = Rows(origins if len(origins) == 1 else origins[span])
+                table = kernels.Table(own.take(np.arange(own.n_rows))[0])
+            if not root.apply(kernels.Table(block), table, out[span], n_threads):
+                for name, samples in named.items():
+                    refuse_non_finite(Rows(samples), name)
+                raise ValueError(f"The distances overflow {out.dtype}. Rescale the input.")
         return out
 
 
-def _require_finite(X: Array, name: str) -> None:
-    if len(X):
-        refuse_non_finite(Rows(X), name)
-
-
-def _roots(squares: Array) -> Array:
-    if not np.isfinite(squares).all():
-        raise ValueError("The squared distances overflow float64. Rescale the input.")
-    return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
-
-
-def _cholesky_slices(taps: Array, length: int, dtype: _core.FloatType) -> list[Array]:
-    """The upper Cholesky factor of one mode's band, as dense slices along its diagonal."""
+def _cholesky_band(taps: Array, length: int) -> Array:
+    """``band[t, i]`` is entry (i, i + t) of the upper Cholesky factor of one mode's matrix."""
     band = np.repeat(taps[:, None], length, axis=1)
     # A wide Gaussian is singular to working precision: lift it by the factorisation's own rounding.
     band[0] += 4 * len(taps) * np.finfo(np.float64).eps * taps.sum()
-    lower = cholesky_banded(band, lower=True)
-    slices = []
-    for start in range(0, length, _FACTOR_ROWS):
-        rows = np.arange(min(_FACTOR_ROWS, length - start))
-        dense = np.zeros((len(rows), len(rows) + len(taps) - 1), dtype)
-        dense[rows, rows + np.arange(len(taps))[:, None]] = lower[:, start + rows]
-        slices.append(np.ascontiguousarray(dense[:, : length - start]))
-    return slices
-
-
-def _mode_product(slices: list[Array], X: Array) -> Array:
-    """Multiply the middle axis of X by the matrix that the slices make up, and move it to the end.
-
-    So every product is one of long matrices, however short the modes that follow.
-    """
-    turned = X.transpose(0, 2, 1)
-    if not slices:
-        return turned
-    out = np.empty(turned.shape, X.dtype)
-    for i, matrix in enumerate(slices):
-        start = i * _FACTOR_ROWS
-        source, target = (
-            turned[..., start : start + matrix.shape[1]],
-            out[..., start : start + len(matrix)],
-        )
-        if X.shape[2] == 1:  # one matrix product instead of many with a vector
-            source, target = source[:, 0], target[:, 0]
-        np.matmul(source, matrix.T, out=target)
-    return out
-
-
-def _euclidean_distances(A: Array, B: Array) -> Array:
-    """By |a|² + |b|² - 2 a.b, and from the differences where that would lose half its digits."""
-    a_squares, b_squares = np.einsum("ij,ij->i", A, A), np.einsum("ij,ij->i", B, B)
-    out, step = np.empty((len(A), len(B))), max(256, WORK_PER_CALL // max(1, B.size))
-    for band in spans(len(A), step):
-        start = band.start
-        if A is B:  # half the work, and exactly symmetric
-            np.matmul(A[band], A[:start].T, out=out[band, :start])
-            out[:start, band], out[band, band] = out[band, :start].T, A[band] @ A[band].T
-        else:
-            np.matmul(A[band], B.T, out=out[band])
-    step = max(1, _CACHED_ELEMENTS // max(1, len(B)))
-    pairs = max(1, _CACHED_ELEMENTS // A.shape[1])
-    for band in spans(len(A), step):
-        squares, lengths = out[band], a_squares[band, None] + b_squares
-        squares *= -2
-        squares += lengths
-        i, j = np.divmod(np.flatnonzero(squares < 1e-7 * lengths), max(1, len(B)))
-        for k in range(0, len(i), pairs):
-            rows, columns = i[k : k + pairs], j[k : k + pairs]
-            gaps = A[band.start + rows] - B[columns]
-            squares[rows, columns] = np.einsum("ij,ij->i", gaps, gaps)
-        _roots(squares)
-    return out
+    is_inside = np.add.outer(np.arange(len(taps)), np.arange(length)) < length
+    return cholesky_banded(band, lower=True) * is_inside

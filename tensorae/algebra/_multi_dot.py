@@ -7,9 +7,13 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .. import _core
 from .._input import BLOCK_ELEMENTS, Array, Rows, Shape, real_array
-from .._runtime import WORK_PER_CALL
+from .._matrices import padded_zeros, scaled_copy
+from .._runtime import WORK_PER_CALL, thread_count
 from ._indexing import ShapeLike, as_shape
+
+_FEW_SAMPLES = 32
 
 
 def as_batch(X: ArrayLike, shape: Shape, name: str = "X") -> tuple[Array, bool]:
@@ -50,10 +54,25 @@ def multi_dot(W: ArrayLike, X: ArrayLike, out_shape: ShapeLike | None = None) ->
 
     dtype = np.result_type(W, X)
     dtype = np.result_type(dtype, np.float32 if dtype.kind == "f" else np.float64)
-    matrix = W.reshape(len(W), -1).astype(dtype, copy=False).T
-    out = np.empty((len(X), len(W)), dtype)
-    if len(X):
-        at_a_time = len(X) if X.dtype == dtype else BLOCK_ELEMENTS // len(matrix)
-        for span, block in Rows(X).blocks(max(256, min(at_a_time, WORK_PER_CALL // matrix.size))):
-            np.matmul(block.astype(dtype, copy=False), matrix, out=out[span])
+    matrix = W.reshape(len(W), -1).astype(dtype, copy=False)
+    is_narrow = 1 < len(X) <= _FEW_SAMPLES and len(X) < len(W) and matrix.flags.carray
+    out = (_by_tile if is_narrow else _by_blas)(matrix, X)
     return out.reshape(shape if is_single else (len(X), *shape))
+
+
+def _by_tile(matrix: Array, X: Array) -> Array:
+    """It reads the matrix where it lies, which BLAS would first copy."""
+    n_threads, out = thread_count(None), padded_zeros(len(matrix), len(X), dtype=matrix.dtype)
+    samples = scaled_copy(Rows(X), 1.0, matrix.dtype, n_threads)
+    _core.kernels(out.dtype).multiply_into(
+        matrix, samples, out, len(X), n_threads, turns_right=True
+    )
+    return np.ascontiguousarray(out[:, : len(X)].T)
+
+
+def _by_blas(matrix: Array, X: Array) -> Array:
+    out = np.empty((len(X), len(matrix)), matrix.dtype)
+    at_a_time = len(X) if X.dtype == out.dtype else BLOCK_ELEMENTS // matrix.shape[1]
+    for span, block in Rows(X).blocks(max(256, min(at_a_time, WORK_PER_CALL // matrix.size))):
+        np.matmul(block.astype(out.dtype, copy=False), matrix.T, out=out[span])
+    return out

@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import warnings
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import qr
 from scipy.sparse.csgraph import connected_components
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from .. import _core
 from .._checkpoints import kept
 from .._columns import column_statistics
 from .._estimator import (
@@ -23,6 +24,8 @@ from .._estimator import (
     NOT_NEGATIVE,
     POSITIVE,
     SEED_AND_THREADS,
+    Derived,
+    Model,
     Seed,
     all_or_nothing,
     at_most,
@@ -40,24 +43,23 @@ from .._input import (
     per_row,
     read_samples,
     read_training_samples,
-    spans,
 )
 from .._runtime import require_memory, serial_blas, thread_count
 from ._neighbours import CelledPoints, SparsePoints
 from ._spectrum import leading_eigenpairs
 from ._svd import lanczos_svd
 
-# A link never weighs less than exp(-this), so that an outlier keeps its neighbours.
-_LONGEST_LINK = 30.0
+if TYPE_CHECKING:
+    from .._core import interface
+
 _EXACT_UP_TO = 100_000  # distinct rows
-_BLOCK_ROWS = 2**14
 # For n_landmarks="auto".
 _LANDMARK_BYTES = 400 * 10**6
 _FEWEST_LANDMARKS = 500
 _MOST_LANDMARKS_OF_BLOCKS = 20_000  # they come to the client, and go to every worker
 
 
-class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     """Coordinates in which Euclidean distance is the distance of a random walk on the data.
 
     Two rows are linked if either is among the other's nearest, with weight
@@ -160,6 +162,7 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
     def _fit(self, X: Samples) -> DiffusionMap:
         with all_or_nothing(self), serial_blas():
             rows, n_threads = read_training_samples(self, X), thread_count(self.n_threads)
+            rows = rows.for_many_passes(n_threads)
             column_statistics(rows, None, n_threads)  # for its checks
             rng = np.random.default_rng(draw_seed(self.random_state))
             rows = self._landmark_rows(rows, rng)
@@ -187,7 +190,7 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             vectors = self._walk(rows, places, k, rng, n_threads)
             self._t = self.t
             self.embedding_ = (vectors * self._powers())[places]
-            self._sample_of_place = firsts[self._index.order]
+            self._sample_of_place, self._derived = firsts[self._index.order], Derived()
         return self
 
     def fit_transform(self, X: Samples, y: object = None) -> Array:
@@ -243,9 +246,11 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         )
         n = len(ids)
         # A row finds itself first, unless another is so near that its distance rounds to zero.
-        is_other = ids != np.arange(n)[:, None]
-        is_other[is_other.all(axis=1), -1] = False
-        distances, ids = distances[is_other].reshape(n, k), ids[is_other].reshape(n, k)
+        for row in np.flatnonzero(ids[:, 0] != np.arange(n)):
+            order = np.argsort(ids[row] != row, kind="stable")
+            order = order if ids[row, order[0]] == row else np.roll(order, 1)
+            distances[row], ids[row] = distances[row, order], ids[row, order]
+        distances, ids = distances[:, 1:].copy(), ids[:, 1:].copy()
 
         self._widths = self._local_widths(distances)
         self._is_local = self.bandwidth == "local"
@@ -253,24 +258,13 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
             self._widths[:] = (
                 np.median(self._widths) if self.bandwidth == "fixed" else self.bandwidth
             )
-        index_type = np.int32 if 2 * n * k < 2**31 else np.int64
-        starts = np.arange(0, n * k + 1, k, dtype=index_type)
-        weights = self._link_weights(distances, self._widths, ids)
-        links = sp.csr_array(
-            (weights.ravel(), ids.astype(index_type).ravel(), starts), shape=(n, n)
-        )
-        del distances, ids
-        return links.maximum(links.T)
+        kernels = _core.kernels(np.float64)
+        values, indices, starts = kernels.link_neighbours(distances, ids, self._widths, n_threads)
+        starts = starts.astype(np.int32 if len(values) < 2**31 else np.int64)
+        return sp.csr_array((values, indices, starts), shape=(n, n))
 
     def _local_widths(self, distances: Array) -> Array:
         return np.maximum(distances[:, max(0, self._n_neighbors // 2 - 1)], 1e-300)
-
-    def _link_weights(self, distances: Array, widths: Array, ids: Indices) -> Array:
-        with np.errstate(over="ignore"):
-            lengths = distances / widths[:, None]
-            lengths *= distances / self._widths[ids]
-        np.minimum(lengths, _LONGEST_LINK, out=lengths)
-        return np.exp(np.negative(lengths, out=lengths), out=lengths)
 
     def _walk(
         self, rows: Rows, places: Indices, k: int, rng: np.random.Generator, n_threads: int
@@ -323,28 +317,21 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         As a row nears a training row, its result moves smoothly to that row's embedding.
         """
         require_fitted(self)
-        rows, k = read_samples(self, X), self._n_neighbors
-        distances, ids = self._index.search(rows, k + 1, thread_count(self.n_threads))
-        out = np.empty((rows.n_rows, len(self.eigenvalues_)))
-        for span in spans(rows.n_rows, _BLOCK_ROWS):
-            out[span] = self._extend(distances[span], ids[span])
+        rows, n_threads = read_samples(self, X), thread_count(self.n_threads)
+        distances, ids = self._index.search(rows, self._n_neighbors + 1, n_threads)
+        widths = (
+            self._local_widths(distances) if self._is_local else np.full(len(ids), self._widths[0])
+        )
+        out = np.empty((len(ids), len(self.eigenvalues_)))
+        if len(ids):
+            self._derived.get("walk", self._kernel).step(distances, ids, widths, out, n_threads)
         return out
 
-    def _extend(self, distances: Array, ids: Indices) -> Array:
-        n, k = ids.shape
-        widths = self._local_widths(distances) if self._is_local else np.full(n, self._widths[0])
-        steps = self._link_weights(distances, widths, ids) * self._pull[ids]
-        steps /= steps.sum(axis=1, keepdims=True)
-        samples = self._sample_of_place[ids]
-        if n < 32:  # building a sparse array would take most of the time
-            means = np.einsum("nk,nkc->nc", steps, self.embedding_[samples])
-        else:
-            walk = steps.ravel(), samples.ravel(), np.arange(0, n * k + 1, k)
-            means = sp.csr_array(walk, (n, len(self.embedding_))) @ self.embedding_
+    def _kernel(self) -> interface.Walk:
         # Dividing by a small eigenvalue would give noise far outside the embedding.
         gains = 1 / np.copysign(np.maximum(np.abs(self.eigenvalues_), 0.1), self.eigenvalues_)
-        nearness = (1 - distances[:, :1] / np.maximum(distances[:, 1:2], 1e-300)) ** 2
-        return nearness * self.embedding_[samples[:, 0]] + (1 - nearness) * means * gains
+        nodes = self._widths, self._pull, self._sample_of_place
+        return _core.kernels(np.float64).Walk(*nodes, np.ascontiguousarray(self.embedding_), gains)
 
     @property
     def affinity_matrix_(self) -> sp.csr_array:

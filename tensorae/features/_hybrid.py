@@ -303,7 +303,7 @@ class HybridFeatures(TransformerMixin, Composite):
 
     def _normalized(self, rows: Rows) -> Samples:
         if self.normalization_ == "tfidf":
-            return self._tfidf.apply(rows)
+            return self._tfidf.apply(rows, self.n_threads)
         if self.normalization_ is None:
             return rows.data
         X = rows.data

@@ -14,7 +14,6 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
-from scipy.linalg.blas import daxpy, dnrm2
 
 from .. import _core
 from .._input import Array
@@ -58,34 +57,24 @@ class Basis:
         everything = padded_zeros(self.n_locked + capacity + 1, length)
         if locked is not None:
             everything[: self.n_locked] = locked
-        self.rows, self._projection = everything[self.n_locked : -1], everything[-1]
-        self._kernel = _core.kernels(np.float64).Operator(everything, length, n_threads)
+        self.all_rows, self.rows = everything[:-1], everything[self.n_locked : -1]
+        self.kernel = _core.kernels(np.float64).Basis(everything, length, n_threads)
 
-    def project_out(self, vector: Array, n_rows: int) -> None:
-        if self.n_locked + n_rows:
-            self._kernel.apply(vector, None, self._projection, self.n_locked + n_rows)
-            vector -= self._projection
+    def admit(self, j: int, noise: float, n_near: int = 0) -> tuple[float, float, bool]:
+        """Make row j orthonormal to those before it, with the results of the kernel's `admit`.
 
-    def admit(self, j: int, noise: float) -> float:
-        """Make row j orthonormal to those before it, and return the length it had left.
-
-        If that is only noise, the process has broken down: the length is 0, and a random vector
+        If only noise is left, the process has broken down: the length is 0, and a random vector
         takes the row's place.
         """
-        vector = self.rows[j]
-        if self.n_locked + j >= self.length:
-            vector[:] = 0
-            return 0.0
-        length = dnrm2(vector)
-        while length > noise:
-            self.project_out(vector, j)
-            before, length = length, dnrm2(vector)
-            if length > max(0.7 * before, noise):  # else cancellation calls for another pass
-                vector *= 1 / length
-                return float(length)
-        vector[: self.length] = self.rng.standard_normal(self.length)
-        self.admit(j, 1e-8)
-        return 0.0
+        row = self.n_locked + j
+        along, length, is_clean = self.kernel.admit(row, n_near, noise)
+        if row >= self.length:
+            self.rows[j] = 0
+            return along, 0.0, False
+        if not length:
+            self.rows[j, : self.length] = self.rng.standard_normal(self.length)
+            self.admit(j, 1e-8)
+        return along, length, is_clean
 
     def combinations(self, weights: Array) -> Array:
         """weights @ rows"""
@@ -121,10 +110,10 @@ class Process(ABC):
     def restart(self, n_kept: int) -> None:
         """Shrink to the leading Ritz vectors of the last estimate, followed by the newest q."""
 
-    def _admit(self, basis: Basis, j: int) -> float:
-        length = basis.admit(j, max(EPSILON * self.scale, 1e-300))
-        self.scale = max(self.scale, length)
-        return length
+    def _admit(self, basis: Basis, j: int, n_near: int) -> tuple[float, float, bool]:
+        along, length, is_clean = basis.admit(j, max(EPSILON * self.scale, 1e-300), n_near)
+        self.scale = max(self.scale, abs(along), length)
+        return along, length, is_clean
 
     def _shrink(self, right: Array, diagonal: Array, last_row: Array) -> None:
         n, coupling = len(right), self.small[self.size - 1, self.size]
@@ -134,14 +123,6 @@ class Process(ABC):
         self.small[range(n), range(n)] = diagonal[:n]
         self.small[:n, n] = coupling * last_row[:n]
         self.size = self.n_kept = n
-
-    def _subtract_earlier(self, vector: Array, basis: Basis) -> None:
-        """Take off what the small matrix's current column already knows to be in the vector."""
-        j = self.size
-        if j > self.n_kept:
-            daxpy(basis.rows[j - 1], vector, a=-self.small[j - 1, j])
-        elif j:
-            vector -= self.small[:j, j] @ basis.rows[:j]
 
 
 class Lanczos(Process):
@@ -153,13 +134,8 @@ class Lanczos(Process):
 
     def step(self) -> None:
         j = self.size
-        q, new = self.right.rows[j], self.right.rows[j + 1]
-        self.normal(q, new)
-        self._subtract_earlier(new, self.right)
-        self.small[j, j] = diagonal = float(q @ new)
-        self.scale = max(self.scale, diagonal)
-        daxpy(q, new, a=-diagonal)
-        self.small[j, j + 1] = self._admit(self.right, j + 1)
+        self.normal(self.right.rows[j], self.right.rows[j + 1])
+        self.small[j, j], self.small[j, j + 1], _ = self._admit(self.right, j + 1, n_near=2)
         self.size += 1
 
     def estimate(self, tol: float) -> Array:
@@ -190,12 +166,19 @@ class GolubKahan(Process):
     def step(self) -> None:
         j = self.size
         q, p, new = self.right.rows[j], self.left.rows[j], self.right.rows[j + 1]
-        self.matrix.times(q, p)
-        self._subtract_earlier(p, self.left)
-        self.small[j, j] = diagonal = self._admit(self.left, j)
-        self.matrix.transposed_times(p, new)
-        daxpy(q, new, a=-diagonal)
-        self.small[j, j + 1] = self._admit(self.right, j + 1)
+        # Take off what the small matrix's column already knows to be in A q.
+        if j > self.n_kept:
+            np.multiply(self.left.rows[j - 1], -self.small[j - 1, j], out=p)
+        else:
+            p[:] = -self.small[:j, j] @ self.left.rows[:j]
+        has_both = self.matrix.there_and_back(q, p, new)
+        _, self.small[j, j], is_clean = self._admit(self.left, j, n_near=0)
+        # Admitting p took off some earlier vectors; A' sends those into the right basis's span.
+        if has_both and is_clean:
+            new /= self.small[j, j]
+        else:
+            self.matrix.transposed_times(p, new)
+        self.small[j, j + 1] = self._admit(self.right, j + 1, n_near=1)[1]
         self.size += 1
 
     def estimate(self, tol: float) -> Array:
@@ -246,19 +229,16 @@ def is_nothing_above(level: float, normal: Product, basis: Basis, max_steps: int
     1 / p_j(level)^2. An eigenvector has so little weight with probability below 1e-5.
     """
     basis.admit(0, 0.0)
-    q, new, previous = basis.rows
-    value, previous_value, coupling = 1.0, 0.0, 0.0
+    previous, q, new = basis.rows
+    previous[:], q[:] = 0, previous.copy()
+    value, previous_value, coupling, row = 1.0, 0.0, 0.0, basis.n_locked + 2
     for _ in range(max_steps):
         normal(q, new)
-        daxpy(previous, new, a=-coupling)
-        diagonal = float(q @ new)
-        daxpy(q, new, a=-diagonal)
-        basis.project_out(new, 0)
-        grown = (level - diagonal) * value - coupling * previous_value
-        coupling = float(dnrm2(new))
+        diagonal, length, _ = basis.kernel.admit(row, 2, 1e-300)
+        grown, coupling = (level - diagonal) * value - coupling * previous_value, length
         if grown <= 0 or grown >= 1e5 * math.sqrt(basis.length) * coupling:
             return grown > 0
         value, previous_value = grown / coupling, value
-        new *= 1 / coupling
-        previous, q, new = q, new, previous
+        previous[:] = q
+        q[:] = new
     return False

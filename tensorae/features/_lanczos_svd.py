@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions
 
@@ -19,6 +19,7 @@ from .._estimator import (
     SHARE,
     WHOLE,
     Derived,
+    Model,
     Seed,
     all_or_nothing,
     at_most,
@@ -47,7 +48,7 @@ from ._svd import DEFAULT_RESTARTS, DEFAULT_TOL, Solver, signs_of
 _SCALE_POWERS = {"std": 1.0, "sqrt_std": 0.5, "inverse_sqrt_std": -0.5}
 
 
-class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     """The leading singular vectors of ``(X - mean_) / scale_``: PCA, or truncated SVD.
 
     Centring and scaling happen inside the products, so sparse input stays sparse. Tensors are

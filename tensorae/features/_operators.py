@@ -16,7 +16,7 @@ from scipy.sparse.linalg import LinearOperator
 from .. import _core
 from .._columns import ColumnStatistics
 from .._input import Array, Rows
-from .._matrices import gram_matrix, mirror_lower, padded_copy, padded_zeros, sparse_kernel
+from .._matrices import gram_matrix, mirror_lower, padded_copy, scaled_copy, sparse_kernel
 from .._runtime import require_memory
 from ..networks._projection import Projection
 
@@ -43,6 +43,13 @@ class Matrix(ABC):
     @abstractmethod
     def normal(self, x: Array, out: Array) -> None:
         """out = A' A x"""
+
+    def there_and_back(self, x: Array, u: Array, out: Array) -> bool:
+        """u += A x. Where the same pass can give out = A' u, it does, and this returns True."""
+        product = np.zeros_like(u)
+        self.times(x, product)
+        u += product
+        return False
 
 
 class OperatorMatrix(Matrix):
@@ -112,15 +119,12 @@ class DenseMatrix(StoredMatrix):
     @cached_property
     def _kernel(self) -> Operator:
         kernels, table = _core.kernels(np.float64), self.rows.in_place
+        scaling = np.stack([self.offset, self.factor])
         if self.n_rows * self.n_columns <= _CACHED_ELEMENTS:  # converting would be half of a pass
-            scaled = padded_zeros(self.n_rows, self.n_columns)
-            values = scaled[:, : self.n_columns]
-            np.subtract(self.rows.copy_of(slice(None)), self.offset, out=values)
-            values *= self.factor
+            scaled = scaled_copy(self.rows, scaling, np.float64, self.n_threads)
             return kernels.Operator(scaled, self.n_columns, self.n_threads)
         if table is None or table.strides[1] != table.itemsize:  # many passes repay one copy
             table = self.rows.copy_of(slice(None))
-        scaling = np.stack([self.offset, self.factor])
         return kernels.Operator(kernels.Table(table), self.n_columns, self.n_threads, scaling)
 
     def times(self, x: Array, out: Array) -> None:
@@ -131,6 +135,10 @@ class DenseMatrix(StoredMatrix):
 
     def normal(self, x: Array, out: Array) -> None:
         self._kernel.apply(x, None, out)
+
+    def there_and_back(self, x: Array, u: Array, out: Array) -> bool:
+        self._kernel.apply(x, u, out, adds_to_u=True)
+        return True
 
     def prefers_gram(self, n_steps: int) -> bool:
         # The tile does half of A'A at about 20 times the rate of a product with a vector.
@@ -165,6 +173,8 @@ class DenseMatrix(StoredMatrix):
             return 0.0, 1.0, self.statistics.mean
         first = next(self.rows.parts())[1]
         sample = first.copy_of(slice(None, None, max(1, first.n_rows * self.n_columns // 20_000)))
+        if len(np.unique(sample.flat[:400])) > 256:
+            return None
         levels = np.unique(np.append(sample, [lowest, highest]))
         if len(levels) < 2 or highest - lowest > 255.5 * np.diff(levels).min():
             return None
@@ -221,6 +231,12 @@ class SparseMatrix(StoredMatrix):
         if self.is_centred:
             out -= (self.cross @ x) * self.right + (self.right @ x) * self.cross
 
+    def there_and_back(self, x: Array, u: Array, out: Array) -> bool:
+        if self.is_centred:
+            return super().there_and_back(x, u, out)
+        self._kernel.apply(x, u, out, adds_to_u=True)
+        return True
+
     def prefers_gram(self, n_steps: int) -> bool:
         # In units of one stored entry's share of a product with A and A'.
         forming = (
@@ -268,9 +284,9 @@ def stored_matrix(
             "A table with more columns than rows, copied in float64,",
             "Use fewer rows or columns.",
         )
-        turned = np.empty((rows.n_columns, rows.n_rows))
-        for span, block in rows.blocks(32):
-            turned[:, span] = ((block - offset) * factor).T
+        kernels, turned = _core.kernels(np.float64), np.empty((rows.n_columns, rows.n_rows))
+        table = kernels.Table(rows.take(np.arange(rows.n_rows))[0].T)
+        kernels.copy_rows(table, np.stack([offset, factor]), turned, n_threads, by_row=True)
         rows, offset, factor = Rows(turned), np.zeros(rows.n_rows), np.ones(rows.n_rows)
     return DenseMatrix(
         rows, offset, factor, squared_norm, n_threads, None if transpose else statistics

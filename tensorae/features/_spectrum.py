@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from scipy.linalg import eigh
 
 from .. import _core
-from .._input import Array, Indices, Rows, spans
+from .._input import Array, Indices, Rows
 from .._matrices import gram_matrix, padded_copy, padded_zeros, sparse_kernel
 from .._runtime import require_memory
 from ._dense import QUICK_UP_TO, falling_eigenpairs
@@ -152,11 +152,9 @@ class _Subspace:
         return np.minimum(values[::-1] - 1, 1)
 
     def _residuals(self, values: Array) -> Array:
+        """The lengths of (S - 1) x - (value - 1) x, which keeps its digits for values near 1."""
         self._step(1, -1, 0)
-        columns, squares = slice(self.n_known, self.width), np.zeros(len(values))
-        for rows in spans(len(self.X), 2048):  # in blocks that stay in cache
-            gaps = self.spare[rows, columns] - self.X[rows, columns] * (values - 1).astype(
-                self.dtype
-            )
-            squares += np.einsum("ij,ij->j", gaps, gaps)
-        return np.sqrt(squares)
+        shifts = padded_copy(np.diag(np.append(np.zeros(self.n_known), 1 - values)), self.dtype)
+        kernels = _core.kernels(self.dtype)
+        kernels.multiply_into(self.X, shifts, self.spare, self.width, self.n_threads, carry=1)
+        return np.sqrt(self._gram(self.spare, None).diagonal()[self.n_known :])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
@@ -31,7 +32,7 @@ from ._operators import (
     OperatorMatrix,
     StoredMatrix,
 )
-from ._streamed import StreamedMatrix, Transposed, scaled_matrix
+from ._streamed import StreamedMatrix, scaled_matrix
 
 DEFAULT_TOL = 1e-9
 DEFAULT_RESTARTS = 500
@@ -59,10 +60,11 @@ class Solver:
         matrix, k = self.matrix, self.k
         if not isinstance(matrix, StoredMatrix):
             return self._with_copies(matrix.normal, is_squared=False)
-        uses_gram = matrix.prefers_gram(3 * k + 60)
+        digits = min(9, -math.log10(self.tol or 1e-9))
+        uses_gram = matrix.prefers_gram(2 * k + 10 + round((k + 50) * digits / 9))
         if uses_gram and self.dtype == np.float32 and matrix.has_float32_gram:
             # The input's own rounding disturbs A'A as much, so ask for four digits against it.
-            found = self._from_gram(matrix.gram(np.float32))
+            found = replace(self, tol=max(self.tol, 1e-7))._from_gram(matrix.gram(np.float32))
             if np.finfo(np.float32).eps * matrix.squared_norm < 2e-4 * found.values[-1] ** 2:
                 return found
         if uses_gram:
@@ -261,17 +263,20 @@ def bidiagonalize(
         ``A @ Q == P @ B``. P and Q have orthonormal columns, and B is lower bidiagonal.
     """
     with serial_blas():
-        # The lower form for A is the upper form for its transpose.
         matrix, unit, _, _ = _read_matrix(A, False, n_threads)
-        matrix = Transposed(matrix)
-        n, m = matrix.n_rows, matrix.n_columns
+        m, n = matrix.n_rows, matrix.n_columns
         _check_k(k, min(m - 1, n), (m, n))
         rng = np.random.default_rng(draw_seed(random_state))
-        P, Q = (
-            Basis(m, k + 1, None, rng, matrix.n_threads),
-            Basis(n, k, None, rng, matrix.n_threads),
-        )
-        process = GolubKahan(matrix, P, Q)
+        # The lower form is the upper form from the start A' p, with that first p locked.
+        first = rng.standard_normal((1, m))
+        first = padded_copy(first / np.linalg.norm(first))
+        P = Basis(m, k, first, rng, matrix.n_threads)
+        Q = Basis(n, k + 1, None, rng, matrix.n_threads)
+        matrix.transposed_times(first[0], Q.rows[0])
+        corner = Q.admit(0, 1e-300)[1]
+        process = GolubKahan(matrix, Q, P)
+        process.scale = corner
         for _ in range(k):
             process.step()
-    return P.rows[:, :m].T, process.small[:k].T / unit, Q.rows[:, :n].T
+    B = np.vstack([corner * np.eye(1, k), process.small[:k, :k]])
+    return P.all_rows[:, :m].T, B / unit, Q.rows[:k, :n].T

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from .. import _core
 from .._columns import ColumnStatistics
 from .._input import Array, Rows
+from .._runtime import thread_count
 
 _SAMPLED_ELEMENTS = 2**16
 
@@ -95,11 +97,9 @@ class TfIdf:
     def learn(cls, rows: Rows) -> TfIdf:
         return cls(1 + np.log((1 + rows.n_rows) / (1 + count_holders(rows))))
 
-    def apply(self, rows: Rows) -> sp.csr_array:
+    def apply(self, rows: Rows, n_threads: int | None) -> sp.csr_array:
         table = sparse_table(rows)
         refuse_negative(table, "tf-idf", rows.first_row)
-        values = np.log(np.maximum(table.data, 1), dtype=np.float64) + np.minimum(table.data, 1)
-        values *= self.idf[table.indices]
-        owners = np.repeat(np.arange(table.shape[0]), np.diff(table.indptr))
-        values /= np.sqrt(np.bincount(owners, values * values) + 1e-300)[owners]
-        return sp.csr_array((values.astype(np.float32), table.indices, table.indptr), table.shape)
+        kernels, values = _core.kernels(np.float64), np.empty(table.nnz, np.float32)
+        kernels.weigh_counts(kernels.Table(table), self.idf, values, thread_count(n_threads))
+        return sp.csr_array((values, table.indices, table.indptr), table.shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral
 from typing import NamedTuple
 
@@ -79,7 +80,10 @@ def describe_clusters(
     spreads = np.sqrt(np.where(statistics.varies, statistics.variance, np.inf))
     if usual_weighting(rows, statistics) == "tfidf":
         rows = rows.mapped(sparse_table)
-        rows, spreads = rows.mapped(TfIdf.learn(rows).apply), np.ones(rows.n_columns)
+        rows, spreads = (
+            rows.mapped(partial(TfIdf.learn(rows).apply, n_threads=n_threads)),
+            np.ones(rows.n_columns),
+        )
 
     distinct, groups = np.unique(labels, return_inverse=True)
     sums, sizes = group_sums(rows, groups, len(distinct), None, n_threads)

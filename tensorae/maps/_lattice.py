@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -66,26 +67,22 @@ class Lattice:
             pairs.append(keys[(is_inside | self.is_toroidal) & (other != nodes)])
         return np.divmod(np.unique(np.concatenate(pairs)), self.n_nodes)
 
-    def smooth(self, values: Array, radius: float) -> Array:
-        """H @ values, with ``H[i, j] = exp(-distance(i, j)² / 2 radius²)``.
+    def gaussians(self, radius: float) -> tuple[Array, Array]:
+        """The factors of ``exp(-distance² / 2 radius²)``, as _core/lattice.pxi takes them."""
 
-        The Gaussian splits into one factor along the rows and one across them. On a hexagonal
-        lattice, the first depends on whether the two rows are shifted against each other.
-        """
+        def gaussian(squares: Array) -> Array:
+            exponents = squares * (-0.5 / max(radius, 1e-9) / max(radius, 1e-9))
+            return np.exp(exponents, out=np.zeros(squares.shape), where=exponents > -200)
 
-        def gaussian(gaps: Array) -> Array:
-            exponents = (gaps / radius) ** 2 / 2
-            return np.exp(-np.minimum(exponents, 200)) * (exponents < 200)  # subnormals are slow
+        down, along = _squared_gaps(self)
+        return gaussian(down), gaussian(along)
 
-        grid, columns = values.reshape(self.n_rows, self.n_columns, -1), np.arange(self.n_columns)
-        between_rows = np.subtract.outer(*[np.arange(self.n_rows)] * 2)
-        down = gaussian(self._wrapped(between_rows, self.n_rows) * self._row_height)
-        shifts = np.array([0, 0.5, -0.5] if self.is_hexagonal else [0])[:, None, None]
-        along = gaussian(self._wrapped(columns[:, None] - columns + shifts, self.n_columns))
-        out, n_kinds = np.zeros(grid.shape), 2 if self.is_hexagonal else 1
-        for source in range(min(n_kinds, self.n_rows)):
-            rows = grid[source::n_kinds]
-            spread = (down[:, source::n_kinds] @ rows.reshape(len(rows), -1)).reshape(grid.shape)
-            for target in range(n_kinds):
-                out[target::n_kinds] += along[target - source] @ spread[target::n_kinds]
-        return out.reshape(values.shape)
+
+@lru_cache(maxsize=1)  # for the epochs of a fit
+def _squared_gaps(lattice: Lattice) -> tuple[Array, Array]:
+    """Between rows; and between columns, for each shift of one row against another."""
+    rows, columns = np.arange(lattice.n_rows), np.arange(lattice.n_columns)
+    shifts = np.array([-0.5, 0, 0.5] if lattice.is_hexagonal else [0.0])[:, None, None]
+    down = lattice._wrapped(rows[:, None] - rows, lattice.n_rows) * lattice._row_height
+    along = lattice._wrapped(columns[:, None] - columns + shifts, lattice.n_columns)
+    return down**2, along**2

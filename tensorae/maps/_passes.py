@@ -20,11 +20,10 @@ Tally = tuple[Array, Array, float]  # the nodes' sums and weights, and the rows'
 
 
 class Passes:
-    """Passes over rows in memory or in a file. Each starts from the winners of the one before."""
+    """Passes over rows in memory or in a file."""
 
     def __init__(self, som: SelfOrganizingMap, rows: Rows, has_nan: bool, n_passes: int) -> None:
         self.som, self.rows, self.has_nan = som, rows, has_nan
-        self.winners: Indices | None = None
         self.kept = None if rows.is_streamed else self._prepared(rows, n_passes)
 
     def _prepared(self, part: Rows, n_passes: int) -> Rows | SketchedRows:
@@ -33,28 +32,27 @@ class Passes:
             return SketchedRows(queries, thread_count(self.som.n_threads))
         return queries
 
-    def _nearest(self, part: Rows, hints: Indices | None) -> tuple[Array, Indices]:
+    def _nearest(self, part: Rows, measures: bool) -> tuple[Array, Indices]:
         queries = self.kept or self._prepared(part, 1)
         if isinstance(queries, SketchedRows):
             return queries.search(self.som._searchable())
-        return self.som._nearest(queries, 1, self.has_nan, hints)
+        return self.som._nearest(queries, 1, self.has_nan, measures)
 
     def tally(self, weights: Array | None) -> Tally:
         n_nodes, n_threads = self.som._lattice.n_nodes, thread_count(self.som.n_threads)
-        hints, total = self.winners, (0.0, 0.0, 0.0)
-        self.winners = np.empty(self.rows.n_rows, np.intp) if hints is None else hints
+        total = None
         for span, part in self.rows.parts():
-            distances, ids = self._nearest(part, None if hints is None else hints[span])
-            self.winners[span], own = ids[:, 0], None if weights is None else weights[span]
+            distances, ids = self._nearest(part, measures=True)
+            own = None if weights is None else weights[span]
             sums = group_sums(part, ids[:, 0], n_nodes, own, n_threads, self.has_nan)
-            total = add(total, (*sums, distances.sum() if own is None else own @ distances[:, 0]))
+            found = *sums, distances.sum() if own is None else own @ distances[:, 0]
+            total = found if total is None else add(total, found)
         return total  # type: ignore[return-value]
 
     def labels(self) -> Indices:
-        hints = self.winners
-        labels = np.empty(self.rows.n_rows, np.intp) if hints is None else hints
+        labels = np.empty(self.rows.n_rows, np.intp)
         for span, part in self.rows.parts():
-            labels[span] = self._nearest(part, None if hints is None else hints[span])[1][:, 0]
+            labels[span] = self._nearest(part, measures=False)[1][:, 0]
         return labels
 
 

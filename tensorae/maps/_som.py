@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import StrOptions
 
+from .. import _core
 from .._archive import Tree
 from .._checkpoints import Journal
 from .._columns import ColumnStatistics, column_statistics
@@ -20,6 +22,7 @@ from .._estimator import (
     SEED_AND_THREADS,
     WHOLE,
     Derived,
+    Model,
     Seed,
     all_or_nothing,
     draw_seed,
@@ -42,6 +45,7 @@ from .._input import (
     real_array,
     refuse_non_finite,
 )
+from .._matrices import padded_copy
 from .._runtime import require_memory, serial_blas, thread_count
 from ..algebra import TensorMetric
 from ..algebra._indexing import as_shape
@@ -54,7 +58,7 @@ from ._winners import Prototypes
 _ROWS_PER_NODE = 5
 
 
-class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     """Kohonen's batch map: a lattice of prototypes in which neighbours are alike.
 
     Each epoch finds every sample's nearest prototype, exactly, and moves each prototype to the mean
@@ -192,7 +196,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         with all_or_nothing(self), serial_blas():
             is_new = not (is_partial and hasattr(self, "sample_shape_"))
             rows = read_training_samples(self, X) if is_new else read_samples(self, X)
-            rows = rows if is_partial else rows.for_many_passes()
+            rows = rows if is_partial else rows.for_many_passes(self.n_threads)
             weights, allow_nan = read_weights(sample_weight, rows.n_rows), self.missing == "ignore"
             statistics = column_statistics(
                 rows, weights, thread_count(self.n_threads), allow_nan=allow_nan
@@ -266,15 +270,15 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         )
         if given.shape not in ((n_nodes, *shape), (*self.shape_, *shape)):
             raise ValueError(f"init must have shape {(n_nodes, *shape)}; got {given.shape}.")
-        given = given.astype(np.float64).reshape(n_nodes, -1)
+        given = given.astype(np.float64, order="C").reshape(n_nodes, -1)
         refuse_non_finite(Rows(given), "init")
         return given
 
     def _set_prototypes(self, flat: Array) -> None:
-        self._prototypes, self._derived = flat, Derived()
+        self._prototypes, self._derived = np.ascontiguousarray(flat), Derived()
 
     def _radius(self) -> float:
-        side = np.sqrt(self._lattice.n_nodes)
+        side = math.sqrt(self._lattice.n_nodes)
         final = self.final_radius or min(max(0.63, side / 31), self.initial_radius or np.inf)
         # A map laid on the principal plane starts in order, unless its edges must meet.
         is_ordered = isinstance(self.init, str) and self.init == "pca" and not self.toroidal
@@ -306,12 +310,19 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             self._n_rows_remembered = rows.n_rows
         self._memory = sums, masses
 
-        smoothed = self._lattice.smooth(np.hstack([sums, masses]), self._radius())
-        sums, masses = smoothed[:, : rows.n_columns], smoothed[:, rows.n_columns :]
-        # A node that no sample reaches stays where it is. Clipping only undoes rounding.
-        is_reached = masses > 1e-290
-        means = np.clip(sums / np.where(is_reached, masses, 1), self._lowest, self._highest)
-        self._set_prototypes(np.where(is_reached, means, self._prototypes))
+        moved = np.empty(self._prototypes.shape)
+        _core.kernels(np.float64).move_prototypes(
+            *self._lattice.gaussians(self._radius()),
+            padded_copy(sums),
+            padded_copy(masses),
+            masses.shape[1] == 1,
+            self._lowest,
+            self._highest,
+            self._prototypes,
+            moved,
+            thread_count(self.n_threads),
+        )
+        self._set_prototypes(moved)
         self._n_epochs_done += 1
         return float(distance / (rows.n_rows if weights is None else weights.sum()))
 
@@ -348,11 +359,10 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         require_memory(
             8 * rows.n_rows * rows.n_columns, "X, mapped by the metric,", "Pass it in parts."
         )
-        refuse_non_finite(rows)
-        samples = rows.data.reshape(rows.n_rows, *self.sample_shape_)
-        centre = self._mean.reshape(self.sample_shape_)
-        with serial_blas():
-            return Rows(self._metric._embed(samples, centre, np.float64))
+        out, n_threads = np.empty((rows.n_rows, rows.n_columns)), thread_count(self.n_threads)
+        return Rows(
+            self._metric._embed(rows.data, self._mean[None], out, {"X": rows.data}, n_threads)
+        )
 
     def _searchable(self) -> Prototypes:
         return self._derived.get(
@@ -360,28 +370,29 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         )
 
     def _nearest(
-        self, queries: Rows, k: int, allow_nan: bool, hints: Indices | None = None
+        self, queries: Rows, k: int, allow_nan: bool, measures: bool = True
     ) -> tuple[Array, Indices]:
         prototypes = self._searchable()
         distances, ids = prototypes.search(
-            queries, k, thread_count(self.n_threads), allow_nan, hints
+            queries, k, thread_count(self.n_threads), allow_nan, measures or allow_nan
         )
         if allow_nan and len(ties := np.flatnonzero((ids[:, 0] == 0) & (distances[:, -1] == 0))):
             is_blank = np.isnan(queries.dense_copy(ties)).all(axis=1)
             ids[ties[is_blank]] = prototypes.exhaustive.search(Rows(self._mean[None]), k, 1)[1]
         return distances, ids
 
-    def _search(self, X: Samples, k: int = 1) -> tuple[Array, Indices]:
+    def _search(self, X: Samples, k: int = 1, measures: bool = True) -> tuple[Array, Indices]:
         require_fitted(self)
         queries = self._queries(read_samples(self, X))
-        return self._nearest(queries, min(k, self._lattice.n_nodes), self.missing == "ignore")
+        k = min(k, len(self._prototypes))
+        return self._nearest(queries, k, self.missing == "ignore", measures)
 
     # ---- Using the map ----
 
     @per_row
     def predict(self, X: Samples) -> Indices:
         """Each sample's nearest node."""
-        return self._search(X)[1][:, 0]
+        return self._search(X, measures=False)[1][:, 0]
 
     @per_row
     def transform(self, X: Samples) -> Array:
@@ -404,7 +415,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
     @per_row
     def _are_apart(self, X: Samples) -> Array:
-        ids = self._search(X, 2)[1]
+        ids = self._search(X, 2, measures=False)[1]
         return ~self._lattice.are_adjacent(ids[:, 0], ids[:, -1])
 
     def score(self, X: Samples, y: object = None) -> float:

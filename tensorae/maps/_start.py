@@ -14,7 +14,7 @@ from ..features import lanczos_svd
 from ._lattice import Lattice
 
 _PLANE_ROWS = 4096
-_PLANE_ELEMENTS = 2**20
+_PLANE_ELEMENTS = 2**19
 
 
 def principal_plane(
@@ -34,8 +34,10 @@ def principal_plane(
         centring = aslinearoperator(roots) @ aslinearoperator(mean[None])
         spread = aslinearoperator(sp.diags_array(roots[:, 0]) @ sample) - centring
     else:
-        spread = np.nan_to_num(roots * (sample - mean), copy=False)
-    _, deviations, axes = lanczos_svd(spread, min(2, *spread.shape), n_threads=n_threads)
+        spread = sample - mean
+        spread *= roots
+        spread[np.isnan(spread)] = 0
+    _, deviations, axes = lanczos_svd(spread, min(2, *spread.shape), tol=1e-4, n_threads=n_threads)
     plane = np.zeros((2, rows.n_columns))
     plane[: len(axes)] = deviations[:, None] * axes
     return plane

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import copy
 import math
-from collections import deque
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
 from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -42,7 +40,7 @@ from .._input import (
 )
 from .._runtime import require_memory, serial_blas, thread_count
 from ..features._neighbours import Points
-from ._linkage import LINKAGES, agglomerate, cuts, subtree_sums
+from ._linkage import LINKAGES, Cuts, agglomerate, squared_distances
 from ._som import SelfOrganizingMap
 from ._validity import davies_bouldin, gap_or_modularity, judge_splits
 
@@ -137,7 +135,7 @@ class TwoLevelClustering(ClusterMixin, Composite):
         """Learn from X, of shape (n_samples, I1, ..., IN) or a sparse table. y is ignored."""
         with all_or_nothing(self), serial_blas():
             rows, n_threads = read_training_samples(self, X), thread_count(self.n_threads)
-            rows = rows.for_many_passes()
+            rows = rows.for_many_passes(self.n_threads)
             firsts, groups = distinct_rows(rows, n_threads)
             if self._least_clusters > len(firsts):
                 raise ValueError(
@@ -187,40 +185,42 @@ class TwoLevelClustering(ClusterMixin, Composite):
         self, rows: Rows, winners: Indices, errors: Array, copies: Array, damped: Array
     ) -> None:
         som, n_threads = self.som_, thread_count(self.n_threads)
-        self.leaf_nodes_, leaves = np.unique(winners, return_inverse=True)
+        self.leaf_nodes_ = np.flatnonzero(np.bincount(winners))
         n = len(self.leaf_nodes_)
         require_memory(56 * n * n, f"A hierarchy of {n} nodes", "Use a smaller map.")
         prototypes = som._searchable()
         if som._metric is not None:
             rows = rows.mapped(partial(_queries, portable(som)))
         points = prototypes.points[self.leaf_nodes_]
-        self._leaf_of_node = Points(points).search(Rows(prototypes.points), 1, n_threads)[1][:, 0]
+        self._leaf_of_node = Points(points).nearest(Rows(prototypes.points), n_threads)
         self._leaf_of_node[self.leaf_nodes_] = np.arange(n)
+        leaves = self._leaf_of_node[winners]
 
         sums, hits = group_sums(rows, leaves, n, copies, n_threads)
         means, limit = sums / hits, 3 * np.quantile(errors, 1 - _OUTLIER_SHARE)
         if errors.max() > limit > 0:  # an outlier must not drag its node's other rows away
             pulls = copies * np.maximum(limit / np.maximum(errors, limit), 1e-50) ** 2
             means = np.divide(*group_sums(rows, leaves, n, pulls, n_threads))
-        squares = _in_widths(means, np.minimum(errors, limit))
+        squares = _in_widths(means, np.minimum(errors, limit), n_threads)
         masses = np.bincount(leaves, damped) if self.weighted else np.ones(n)
         if self.linkage == "density":
-            tree = agglomerate(squares, masses, "density")
+            tree = agglomerate(squares, masses, "density", n_threads)
         else:
             unit = unit_factor(float(np.ptp(points, axis=0).max()))
             weights = hits[:, 0] if self.weighted else masses
-            tree = agglomerate(_squared_distances(points * unit), weights, self.linkage)
+            tree = agglomerate(
+                squared_distances(points, unit, n_threads), weights, self.linkage, n_threads
+            )
             tree[:, 2] /= unit
         self.linkage_matrix_ = tree
 
-        partitions = list(cuts(tree, max(self.max_clusters, self._least_clusters)))[1:]
+        cuts = Cuts(tree, max(self.max_clusters, self._least_clusters))
         self.davies_bouldin_: dict[int, float] = {}
         self.modularity_: dict[int, float] = {}
         self._split_costs: list[float] = []
-        if partitions:
-            centroids = subtree_sums(tree, sums) / subtree_sums(tree, hits)
-            indices = davies_bouldin(rows, copies, leaves, partitions, centroids, n_threads)
-            self._split_costs, values = judge_splits(squares, masses / masses.sum(), partitions)
+        if cuts.n_splits:
+            indices = davies_bouldin(rows, copies, leaves, cuts, sums, hits, n_threads)
+            self._split_costs, values = judge_splits(squares, masses / masses.sum(), cuts)
             self.davies_bouldin_ = dict(enumerate(indices, 2))
             self.modularity_ = dict(enumerate(values, 2))
 
@@ -236,9 +236,9 @@ class TwoLevelClustering(ClusterMixin, Composite):
     def _first_real_cut(self, most: int) -> int:
         """The fewest clusters that do more than set outliers apart, whose gap hides any other."""
         hits = self.som_.hits_[self.leaf_nodes_]
-        outliers = _OUTLIER_SHARE * hits.sum()
-        for k, partition in enumerate(cuts(self.linkage_matrix_, most), 1):
-            if hits.sum() - np.bincount(partition, hits).max() > outliers:
+        outliers, cuts = _OUTLIER_SHARE * hits.sum(), Cuts(self.linkage_matrix_, most)
+        for k in range(2, cuts.n_splits + 2):
+            if hits.sum() - np.bincount(cuts.partition(k), hits).max() > outliers:
                 return k
         return 2
 
@@ -249,8 +249,7 @@ class TwoLevelClustering(ClusterMixin, Composite):
                 f"n_clusters={k} is too large: {len(self.leaf_nodes_)} nodes of the map win "
                 "samples. Ask for fewer clusters, or fit a larger map."
             )
-        (partition,) = deque(cuts(self.linkage_matrix_, k), maxlen=1)
-        of_leaf = np.unique(partition, return_inverse=True)[1]
+        of_leaf = Cuts(self.linkage_matrix_, k).partition(k)
         sizes = np.bincount(of_leaf, self.som_.hits_[self.leaf_nodes_])
         ranks = np.argsort(np.argsort(-sizes, kind="stable"))
         self.n_clusters_, self.node_labels_ = k, ranks[of_leaf][self._leaf_of_node]
@@ -286,14 +285,12 @@ def _queries(som: SelfOrganizingMap, rows: Rows) -> Array:
     return som._queries(rows).data
 
 
-def _squared_distances(points: Array) -> Array:
-    return squareform(pdist(points, "sqeuclidean"))
-
-
-def _in_widths(means: Array, errors: Array) -> Array:
+def _in_widths(means: Array, errors: Array, n_threads: int) -> Array:
     """The squared distances between the nodes' means, in units of their Gaussians' width."""
     unit = unit_factor(float(np.ptp(means, axis=0).max()))
-    squares = _squared_distances(means * unit)
+    squares = squared_distances(means, unit, n_threads)
     # Where most nodes hold one row the errors vanish; the spacing of the nodes then sets the width.
-    spacing = np.median(np.partition(squares, min(1, len(means) - 1), axis=1)[:, :2].max(axis=1))
+    np.fill_diagonal(squares, squares.max())
+    spacing = np.median(squares.min(axis=1))
+    np.fill_diagonal(squares, 0)
     return squares / (_WIDTH * max(np.mean((errors * unit) ** 2), spacing / 6, 1e-200))

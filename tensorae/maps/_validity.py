@@ -5,102 +5,51 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-import scipy.sparse as sp
-from scipy.spatial.distance import cdist
 
-from .._columns import unit_factor
+from .. import _core
 from .._input import Array, Indices, Rows
+from .._matrices import count_parts
 from .._runtime import thread_count
 from ..features._neighbours import Points
-from ..networks._projection import Projection
-from ._linkage import merge_costs
+from ._linkage import Cuts, squared_distances
 
 _CLEAR_GAP = 0.25
 _MODULARITY_SHARPNESS = 4.0  # its Gaussians are half as wide as the linkage's
 
 
 def davies_bouldin(
-    rows: Rows,
-    copies: Array,
-    leaves: Indices,
-    partitions: list[Indices],
-    centroids: Array,
-    n_threads: int,
+    rows: Rows, copies: Array, leaves: Indices, cuts: Cuts, sums: Array, hits: Array, n_threads: int
 ) -> list[float]:
-    """The index over the samples, for partitions of the leaves that the samples belong to.
-
-    The partitions are nested, so few clusters serve them all, and one product gives every sample's
-    distance to each. Clusters whose centroids coincide give infinity, not the index's best value.
-    """
-    clusters, places = np.unique(partitions, return_inverse=True)
-    places, origin = places.reshape(len(partitions), -1), centroids[-1]
-    factor = unit_factor(float(np.abs(centroids - origin).max()))
-    centres = (centroids[clusters] - origin) * factor
-    is_member = np.zeros((places.shape[1], len(clusters)), bool)
-    is_member[np.arange(places.shape[1]), places] = True
-    distances = partial(_summed_distances, centres, origin, factor, is_member, n_threads)
-    totals, counts = rows.total(distances, copies, leaves), np.bincount(leaves, copies) @ is_member
-
-    scatter, gaps = totals / counts, cdist(centres, centres)
-    ratios = np.full_like(gaps, np.inf)
-    np.divide(scatter[:, None] + scatter, gaps, out=ratios, where=gaps > 0)
-    np.fill_diagonal(ratios, 0)
-    chosen = (np.unique(partition) for partition in places)
-    return [float(ratios[np.ix_(some, some)].max(axis=1).mean()) for some in chosen]
+    """The index over the samples after each split, given each leaf's sum and count of them."""
+    counts = cuts.sums(hits)
+    centroids = cuts.sums(sums) / counts
+    centres, finest = Points(centroids), cuts.partition(cuts.n_splits + 1)[leaves]
+    totals = rows.total(partial(_scatter, centres, cuts.parents, n_threads), finest, copies)
+    gaps = np.sqrt(squared_distances(centroids, centres.factor, n_threads))
+    return _core.kernels(np.float64).davies_bouldin_curve(totals / counts[:, 0], gaps, cuts.parents)
 
 
-def _summed_distances(
-    centres: Array,
-    origin: Array,
-    factor: float,
-    is_member: Array,
-    n_threads: int,
-    rows: Rows,
-    copies: Array,
-    leaves: Indices,
+def _scatter(
+    centres: Points, parents: Indices, n_threads: int, rows: Rows, finest: Indices, copies: Array
 ) -> Array:
-    """For each cluster, from its centre to its samples."""
-    projection = Projection(
-        -2 * centres.T,
-        origin,
-        np.full(len(origin), factor),
-        np.float64,
-        for_sparse=rows.is_sparse,
-        bias=np.einsum("ij,ij->i", centres, centres),
-    )
-    ancestors, centre = sp.csr_array(is_member), Points(origin[None])
-    totals, n_threads = np.zeros(len(centres)), thread_count(n_threads)
-    for span, block in rows.blocks(2**20 // len(centres)):
-        part, pairs = Rows(block), ancestors[leaves[span]]
-        samples = np.repeat(np.arange(part.n_rows), np.diff(pairs.indptr))
-        squares = projection.apply(part, n_threads)[samples, pairs.indices]
-        squares += ((centre.search(part, 1, n_threads)[0][:, 0] * factor) ** 2)[samples]
-        distances = np.sqrt(np.maximum(squares, 0)) * copies[span][samples]
-        totals += np.bincount(pairs.indices, distances, len(centres))
-    return totals
+    """For each cluster, the summed distances from its centre to its samples."""
+    kernels, n_threads = _core.kernels(np.float64), thread_count(n_threads)
+    totals = np.zeros((count_parts(rows.n_rows // 128), centres.n_points))
+    for span, block in rows.blocks(2**16):
+        own = finest[span], copies[span], totals, n_threads
+        kernels.add_scatter(kernels.Table(block), centres.factor, centres.points, parents, *own)
+    return totals.sum(axis=0)
 
 
-def judge_splits(
-    squares: Array, shares: Array, partitions: list[Indices]
-) -> tuple[list[float], list[float]]:
-    """For each partition, what undoing its last split would cost, and Newman's modularity.
+def judge_splits(squares: Array, shares: Array, cuts: Cuts) -> tuple[list[float], list[float]]:
+    """For each split, what undoing it would cost, and Newman's modularity after it.
 
     Both come from the leaves' Gaussian overlaps, whichever linkage made the tree.
     """
-    overlaps = np.exp(-np.minimum(_MODULARITY_SHARPNESS * squares, 200))
-    links = overlaps / (overlaps @ shares)[:, None] * np.outer(shares, shares)
-    links = (links + links.T) / 2
-    excess = links - np.outer(links.sum(axis=1), links.sum(axis=1))
-    costs, gains, before = [], [], np.full(len(shares), -1)
-    for partition in partitions:  # each splits one cluster of the one before
-        moved, before = np.flatnonzero(partition != before), partition
-        is_first = partition[moved] == partition[moved[0]]
-        some, others = moved[is_first], moved[~is_first]
-        across, a, b = np.ix_(some, others), shares[some], shares[others]
-        nearest = squares[across].min()
-        overlap = a @ np.exp(np.maximum(nearest - squares[across], -200)) @ b / a.sum() / b.sum()
-        costs.append(float(merge_costs(np.log(overlap) - nearest, a.sum(), b.sum())))
-        gains.append(-2 * excess[across].sum())
+    order = np.resize(cuts.order, len(shares) + 16)  # the kernel reads whole vectors
+    costs, gains = _core.kernels(np.float64).judge_splits(
+        squares[cuts.order].take(order, axis=1), shares[order], cuts.edges, _MODULARITY_SHARPNESS
+    )
     return costs, np.cumsum(gains).tolist()
 
 

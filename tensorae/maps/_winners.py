@@ -9,8 +9,7 @@ from .._columns import unit_factor
 from .._estimator import Derived
 from .._input import Array, Indices, Rows
 from .._matrices import gram_matrix
-from .._runtime import short_steps
-from ..features._neighbours import CelledPoints, Points, checked_distances, exact_rows
+from ..features._neighbours import CelledPoints, Points, empty_results, exact_rows, unusable_queries
 from ..networks._projection import Projection
 
 _CELL_SIZE = 64
@@ -27,16 +26,18 @@ class Prototypes:
         self._derived = Derived()
 
     def search(
-        self, rows: Rows, k: int, n_threads: int, allow_nan: bool, hints: Indices | None
+        self, rows: Rows, k: int, n_threads: int, allow_nan: bool = False, measures: bool = True
     ) -> tuple[Array, Indices]:
         n_nodes = len(self.points)
         if n_nodes < 2500 or rows.n_rows < 2 * n_nodes or rows.is_sparse or allow_nan:
-            return self.exhaustive.search(rows, k, n_threads, allow_nan=allow_nan, hints=hints)
+            return self.exhaustive.search(
+                rows, k, n_threads, allow_nan=allow_nan, measures=measures
+            )
         rng = np.random.default_rng(0)
         celled = self._derived.get(
             k, lambda: CelledPoints(self.points, _CELL_SIZE, k, rng, n_threads)
         )
-        distances, places = celled.search(rows, k, n_threads)
+        distances, places = celled.search(rows, k, n_threads, measures=measures)
         return distances, celled.order[places]
 
 
@@ -88,11 +89,11 @@ class SketchedRows:
         radii = prototypes.exhaustive.search(Rows(rows.copy_of(probes)), 1, n_threads)[0]
         gaps = ((self.sketches[probes, None] - sketches) ** 2).sum(axis=2)
         if (gaps <= (radii * self.factor) ** 2).mean() > 1 / 20:
-            return prototypes.search(rows, 1, n_threads, False, None)
+            return prototypes.search(rows, 1, n_threads)
 
         kernels, width = _core.kernels(np.float32), _SKETCH_WIDTH
         index = kernels.DenseIndex(
-            exact_rows(sketches, 1),
+            exact_rows(sketches, 1.0),
             width,
             np.array([0, len(points)]),
             np.zeros((1, width)),
@@ -102,13 +103,10 @@ class SketchedRows:
             exact_rows(points, self.factor),
             rows.n_columns,
         )
-        squares, ids = np.empty((rows.n_rows, 1)), np.empty((rows.n_rows, 1), np.intp)
+        distances, ids = empty_results(rows.n_rows, 1)
         for span, block in rows.blocks(rows.n_rows):
             table, short = kernels.Table(block), kernels.Table(self.sketches[span])
-            order = np.arange(len(block))
-            edges = np.append(np.arange(0, len(block), 24), len(block))
-            for step in short_steps(len(edges) - 1, 2 * n_threads):
-                tasks = order, edges[step.start : step.stop + 1], np.zeros_like(edges[step])
-                out = squares[span], ids[span]
-                index.search(table, self.factor, *tasks, 1.0, None, *out, n_threads, short)
-        return checked_distances(rows, squares, self.factor), ids
+            out = distances[span], ids[span], n_threads
+            if not index.search(table, self.factor, 1 / self.factor, None, 1.0, True, *out, short):
+                raise unusable_queries(rows)
+        return distances, ids

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
@@ -26,6 +26,7 @@ from .._estimator import (
     SEED_AND_THREADS,
     SHARE,
     WHOLE,
+    Model,
     Seed,
     all_or_nothing,
     draw_seed,
@@ -67,7 +68,7 @@ _WIDEST_DEFAULT = 512
 _ELEMENTS_IN_A_BATCH = 2**24
 
 
-class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     """A stacked auto-encoder for tensors of any order, trained on the tensor distance.
 
     Each layer is trained on the codes of the one before; then the unrolled stack is fine-tuned.
@@ -263,7 +264,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     ) -> TensorAutoencoder:
         """Learn from X, of shape (n_samples, I1, ..., IN) or a sparse table. y is ignored."""
         with all_or_nothing(self):
-            rows = read_training_samples(self, X).for_many_passes()
+            rows = read_training_samples(self, X).for_many_passes(self.n_threads)
             self._fit(Examples(rows, read_weights(sample_weight, rows.n_rows)))
         return self
 

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.base import (
-    BaseEstimator,
     ClassifierMixin,
     ClassNamePrefixFeaturesOutMixin,
     TransformerMixin,
@@ -23,7 +22,16 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
-from .._estimator import AUTO, SHARE, Seed, all_or_nothing, draw_seed, new_part, require_fitted
+from .._estimator import (
+    AUTO,
+    SHARE,
+    Model,
+    Seed,
+    all_or_nothing,
+    draw_seed,
+    new_part,
+    require_fitted,
+)
 from .._groups import distinct_rows
 from .._input import (
     Array,
@@ -62,9 +70,7 @@ _MOST_KERNEL_ROWS = 12_000  # the kernel's matrix then takes 0.6 GB
 _MOST_KEPT_FEATURES = 2**29  # of a stream; more are computed again in each epoch
 
 
-class TensorClassifier(
-    ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, BaseEstimator
-):
+class TensorClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, TransformerMixin, Model):
     """Pre-trains an auto-encoder without the labels, then learns the classes from its codes.
 
     A `TensorAutoencoder` gets a softmax layer, and every layer is fine-tuned (section 3.4) with the
@@ -173,7 +179,7 @@ class TensorClassifier(
         weighs as much as the mean labelled one.
         """
         with all_or_nothing(self):
-            rows = read_training_samples(self, X).for_many_passes()
+            rows = read_training_samples(self, X).for_many_passes(self.n_threads)
             labels = self._read_labels(y, rows.n_rows)
             labelled = Examples(rows, read_weights(sample_weight, rows.n_rows), labels)
             everything, given = self._joined(labelled, X_unlabeled), self._given_encoder()

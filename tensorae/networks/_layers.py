@@ -189,9 +189,8 @@ class Stack:
     ) -> Array:
         """Run rows through a span of the layers. With ``unscale``, out is in the input's units."""
         chain = self._derived.get((span.start, span.stop), lambda: self._chain(span))
-        return chain.apply(
-            rows, out, n_threads, self.scaling.offset_and_factor if unscale else None
-        )
+        undoing = self._derived.get("undoing", self.scaling.undoing) if unscale else None
+        return chain.apply(rows, out, n_threads, undoing)
 
     def _chain(self, span: slice) -> Chain:
         layers, kernels = self.layers[span], self._derived.get("layers", self._kernel_layers)[span]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy.linalg import eigh
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
 
@@ -18,6 +18,7 @@ from .._estimator import (
     COUNT,
     POSITIVE,
     Derived,
+    Model,
     Seed,
     all_or_nothing,
     draw_seed,
@@ -70,7 +71,7 @@ _AUTO_STEPS = 400
 _UNSEEN = 0.02  # a variance; that of an element is about 1
 
 
-class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     """Filters learned from random patches, applied at every place and pooled.
 
     Each patch is centred, divided by its contrast and whitened. A sparse auto-encoder with tied

@@ -25,6 +25,10 @@ class Scaling:
     mean_square: float  # of one element
     l1_norm: float  # of a typical sample, roughly
 
+    def undoing(self) -> Array:
+        """The offsets, and the inverses of the factors."""
+        return np.stack([self.offset_and_factor[0], 1 / self.offset_and_factor[1]])
+
     def largest_scaled(self, statistics: ColumnStatistics) -> float:
         """The size of the largest of other values, once scaled."""
         return statistics.largest(*self.offset_and_factor)

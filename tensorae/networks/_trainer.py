@@ -27,7 +27,7 @@ _NEARLY_EXACT = 1e-4
 # Below this batch size, converting the weights to 16 bits costs more than it saves.
 _SMALL_BATCH = 32
 # Multiply-adds in a step. With fewer for each, threads would mostly wait for each other.
-_WORK_FOR_A_THREAD = 10**6
+_WORK_FOR_A_THREAD = 1_500_000
 
 
 @dataclass(frozen=True)

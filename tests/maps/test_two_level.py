@@ -13,15 +13,27 @@ from sklearn.datasets import make_blobs, make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score, davies_bouldin_score
 
 import tensorae as ta
-from tensorae.maps._linkage import agglomerate, cuts, merge_costs
+from tensorae.maps._linkage import Cuts, agglomerate
+from tensorae.maps._validity import judge_splits
+
+
+def merge_cost(squares, shares, some, others):
+    a, b = shares[some], shares[others]
+    overlap = a @ np.exp(-squares[np.ix_(some, others)]) @ b / a.sum() / b.sum()
+    size = a.sum() * b.sum() / (a.sum() + b.sum())
+    return np.log1p(np.log1p(0.1 / overlap)) * size**0.08
+
+
+def cuts(tree, most):
+    return [Cuts(tree, most).partition(k) for k in range(1, most + 1)]
 
 
 @pytest.mark.parametrize("linkage", ["ward", "average", "single"])
 @given(n=st.integers(2, 30), seed=st.integers(0, 999))
-def test_a_weight_counts_as_that_many_points(linkage, n, seed):
+def test_a_weight_counts_as_that_many_points(variant, linkage, n, seed):
     rng = np.random.default_rng(seed)
     points, weights = rng.normal(size=(n, 3)), rng.integers(1, 5, n)
-    tree = agglomerate(cdist(points, points, "sqeuclidean"), weights, linkage)
+    tree = agglomerate(cdist(points, points, "sqeuclidean"), weights, linkage, 2)
     want = hierarchy.linkage(np.repeat(points, weights, axis=0), linkage)
     assert hierarchy.is_valid_linkage(tree)
     assert_close(tree[:, 2], want[-(n - 1) :, 2], 1e-9)
@@ -31,21 +43,35 @@ def test_a_weight_counts_as_that_many_points(linkage, n, seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_density_linkage_by_brute_force(seed):
+def test_density_linkage_by_brute_force(variant, seed):
     rng = np.random.default_rng(seed)
     points, shares = 2 * rng.normal(size=(14, 2)), rng.dirichlet(np.ones(14))
     squares, groups = cdist(points, points, "sqeuclidean"), [[i] for i in range(14)]
 
     def cost(pair):
-        a, b = (shares[group] for group in pair)
-        overlap = a @ np.exp(-squares[np.ix_(*pair)]) @ b / a.sum() / b.sum()
-        return merge_costs(np.log(overlap), a.sum(), b.sum())
+        return merge_cost(squares, shares, *pair)
 
-    for partition in list(cuts(agglomerate(squares, shares, "density"), 13))[::-1]:
+    for partition in cuts(agglomerate(squares, shares, "density", 2), 13)[::-1]:
         some, others = min(combinations(groups, 2), key=cost)
         groups = [group for group in groups if group not in (some, others)] + [some + others]
         assert all(len(set(partition[group])) == 1 for group in groups)
         assert len(set(partition)) == len(groups)
+
+
+@pytest.mark.parametrize("linkage", ["density", "single"])
+def test_split_costs_and_modularity_by_their_definitions(variant, linkage, rng):
+    points, shares = rng.normal(size=(37, 2)), rng.dirichlet(np.ones(37))
+    squares = cdist(points, points, "sqeuclidean")
+    tree = agglomerate(squares, shares, linkage, 2)
+    costs, modularities = judge_splits(squares, shares, Cuts(tree, 20))
+    steps = np.exp(-4 * squares) * shares
+    links = shares[:, None] * steps / steps.sum(axis=1, keepdims=True)
+    links = (links + links.T) / 2
+    excess = links - np.outer(links.sum(axis=1), links.sum(axis=1))
+    for split, labels in enumerate(cuts(tree, 20)[1:]):
+        halves = (np.flatnonzero(labels == 2 * split + side) for side in (0, 1))
+        assert costs[split] == pytest.approx(merge_cost(squares, shares, *halves))
+        assert modularities[split] == pytest.approx(excess[labels[:, None] == labels].sum())
 
 
 @pytest.mark.parametrize(
@@ -63,7 +89,7 @@ def test_the_defaults_find_shapes_and_their_number(shape):
 
 
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
-def test_davies_bouldin_is_over_the_samples(digits, storage):
+def test_davies_bouldin_is_over_the_samples(variant, digits, storage):
     X = digits[0].reshape(-1, 64)[np.r_[:500, :100, :10]]
     model = ta.TwoLevelClustering(selection="davies_bouldin", max_clusters=12).fit(storage(X))
     want = {k: davies_bouldin_score(X, model.cut(k).labels_) for k in range(2, 13)}

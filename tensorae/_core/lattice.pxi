@@ -1,0 +1,103 @@
+# The batch map's update: each prototype becomes a mean of the nodes' sums, weighted by a Gaussian
+# of the lattice distance. Float64 builds only.
+#
+# The Gaussian splits into one factor across the rows and one along them. On a hexagonal lattice the
+# second depends on whether the two rows are shifted against each other, so rows are of two kinds.
+
+cdef enum:
+    PIECE = 128  # elements of one row of prototypes, in a task
+
+cdef struct UpdateJob:
+    Py_ssize_t n_rows, n_columns, n_kinds, n_elements, n_pieces
+    const double* down   # [target row, source row]
+    const double* along  # [target kind - source kind + n_kinds - 1, target column, source column]
+    const real* sums
+    const real* masses
+    Py_ssize_t stride, mass_stride
+    bint shares_masses   # one for all of a node's elements
+    const double* lowest
+    const double* highest
+    const double* old
+    double* moved
+
+
+cdef inline void add_weighted(vec* totals, const double* weights, const real* values,
+                              Py_ssize_t stride, Py_ssize_t first, Py_ssize_t n,
+                              Py_ssize_t step) noexcept nogil:
+    """PADDING elements of every step-th row. Weights of zero are far off, and skipped."""
+    cdef Py_ssize_t i, v
+    for i from first <= i < n by step:
+        if weights[i]:
+            for v in range(PADDING // LANES):
+                totals[v] += splat(weights[i]) * load(values + i * stride + v * LANES)
+
+
+cdef void smooth_row(const UpdateJob* u, Py_ssize_t row, const real* values, Py_ssize_t stride,
+                     real* spread, real* out) noexcept nogil:
+    """PADDING elements for each node of that row."""
+    cdef Py_ssize_t kind, column, v, n = u.n_columns
+    cdef vec totals[PADDING]
+    cdef const double* along
+    for kind in range(u.n_kinds):
+        for column in range(n):
+            for v in range(PADDING // LANES):
+                totals[v] = splat(0)
+            add_weighted(totals, u.down + row * u.n_rows, values + column * stride, n * stride,
+                         kind, u.n_rows, u.n_kinds)
+            for v in range(PADDING // LANES):
+                store(spread + (kind * n + column) * PADDING + v * LANES, totals[v])
+    for column in range(n):
+        for v in range(PADDING // LANES):
+            totals[v] = splat(0)
+        for kind in range(u.n_kinds):
+            along = u.along + (row % u.n_kinds - kind + u.n_kinds - 1) * n * n
+            add_weighted(totals, along + column * n, spread + kind * n * PADDING, PADDING, 0, n, 1)
+        for v in range(PADDING // LANES):
+            store(out + column * PADDING + v * LANES, totals[v])
+
+
+cdef void move_piece(void* job, Py_ssize_t task, real* scratch) noexcept nogil:
+    cdef const UpdateJob* u = <UpdateJob*>job
+    cdef Py_ssize_t row = task % u.n_rows, first = task // u.n_rows * PIECE, n = u.n_columns
+    cdef Py_ssize_t start, column, j, at
+    cdef real* sums = scratch + 2 * n * PADDING
+    cdef real* masses = sums + n * PADDING
+    cdef double mass, mean
+    if u.shares_masses:
+        smooth_row(u, row, u.masses, u.mass_stride, scratch, masses)
+        for j in range(n * PADDING):
+            masses[j] = masses[j // PADDING * PADDING]
+    for start from first <= start < min(first + PIECE, u.n_elements) by PADDING:
+        smooth_row(u, row, u.sums + start, u.stride, scratch, sums)
+        if not u.shares_masses:
+            smooth_row(u, row, u.masses + start, u.mass_stride, scratch, masses)
+        for column in range(n):
+            at = (row * n + column) * u.n_elements + start
+            # A node that no sample reaches stays where it is. Clipping only undoes rounding.
+            for j in range(min(<Py_ssize_t>PADDING, u.n_elements - start)):
+                mass = masses[column * PADDING + j]
+                mean = min(max(sums[column * PADDING + j] / mass, u.lowest[start + j]),
+                           u.highest[start + j])
+                u.moved[at + j] = mean if mass > 1e-290 else u.old[at + j]
+
+
+def move_prototypes(const double[:, ::1] down, const double[:, :, ::1] along,
+                    const real[:, ::1] sums, const real[:, ::1] masses, bint shares_masses,
+                    const double[::1] lowest, const double[::1] highest, const double[:, ::1] old,
+                    double[:, ::1] moved, int n_threads):
+    """sums and masses are padded rows, one for each node; along has one matrix, or three."""
+    cdef Py_ssize_t n_rows = down.shape[0], n_columns = along.shape[1], n = old.shape[1]
+    if (IS_FLOAT32 or down.shape[1] != n_rows or along.shape[2] != n_columns
+            or along.shape[0] not in (1, 3) or not n == lowest.shape[0] == highest.shape[0]
+            or not 0 < n_rows * n_columns == len(sums) == len(masses) == len(old) == len(moved)
+            or moved.shape[1] != n or sums.shape[1] != padded(n)
+            or masses.shape[1] != padded(1 if shares_masses else n)):
+        raise ValueError("the arrays do not match the lattice")
+    cdef UpdateJob job = UpdateJob(
+        n_rows, n_columns, (along.shape[0] + 1) // 2, n, ceil_div(n, PIECE), &down[0, 0],
+        &along[0, 0, 0], &sums[0, 0], &masses[0, 0], sums.shape[1], masses.shape[1], shares_masses,
+        &lowest[0], &highest[0], &old[0, 0], &moved[0, 0])
+    cdef Arena arena = Arena()
+    cdef double cost = 4.0 * n_rows * n_columns * (n_rows + n_columns) * (n + PADDING)
+    cdef Team team = new_team(arena, n_threads, 4 * n_columns * PADDING, cost)
+    run_long_tasks(&team, move_piece, &job, n_rows * job.n_pieces, cost)
