@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import xxhash
 
 from ._input import Array
 
 FilePath: TypeAlias = str | os.PathLike[str]
 Tree: TypeAlias = Any  # None, a bool, number, string or array; or a list, or a dict by string
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "manifest"
+_DIGEST = "xxh3_128"
 
 
 def _flattened(tree: Tree) -> dict[str, Array]:
@@ -39,10 +41,10 @@ def _flattened(tree: Tree) -> dict[str, Array]:
     return {**arrays, _MANIFEST: np.frombuffer(text.encode(), np.uint8)}
 
 
-def _digest(arrays: dict[str, Array]) -> str:
-    digest = hashlib.sha256()
-    for name, array in sorted(arrays.items()):
-        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+def _digest(arrays: dict[str, Array], name: str = _DIGEST) -> str:
+    digest = hashlib.sha256() if name == "sha256" else xxhash.xxh3_128()
+    for place, array in sorted(arrays.items()):
+        digest.update(json.dumps([place, array.dtype.name, array.shape]).encode())
         digest.update(array.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
 
@@ -57,7 +59,7 @@ def write_archive(path: FilePath, kind: str, tree: Tree) -> None:
     from safetensors.numpy import save_file
 
     arrays, target = _flattened(tree), Path(path).resolve()
-    metadata = {"format": kind, "version": str(FORMAT_VERSION), "sha256": _digest(arrays)}
+    metadata = {"format": kind, "version": str(FORMAT_VERSION), _DIGEST: _digest(arrays)}
     draft = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         draft.touch(exist_ok=False)
@@ -97,7 +99,8 @@ def read_archive(path: FilePath, kind: str) -> Tree:
         raise ValueError(
             f"{path} is cut short, damaged, or not a {kind} file ({error}). Copy or save it again."
         ) from None
-    if metadata.get("sha256") != _digest(arrays):
+    digest = "sha256" if metadata["version"] == "1" else _DIGEST
+    if metadata.get(digest) != _digest(arrays, digest):
         raise ValueError(
             f"{path} is damaged: it changed after it was saved. Copy or save it again."
         )

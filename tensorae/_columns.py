@@ -10,7 +10,6 @@ import numpy as np
 
 from . import _core
 from ._input import Array, Rows, refuse_non_finite
-from ._matrices import count_parts
 from ._runtime import thread_count
 
 LARGEST_VALUE = 1e150  # its square must not overflow
@@ -87,9 +86,12 @@ def column_statistics(
 
 
 def _column_sums(origin: Array, n_threads: int, rows: Rows, weights: Array | None) -> Array:
+    kernels = _core.kernels(np.float64)
     is_wide = rows.n_columns > 1024 and not rows.is_sparse  # columns enough for the threads
-    n_parts = 1 if is_wide else count_parts(min(2**16 // rows.n_columns, rows.n_rows // 1024))
-    kernels, statistics = _core.kernels(np.float64), np.zeros((n_parts, 6, len(origin)))
+    n_parts = (
+        1 if is_wide else kernels.count_parts(min(2**16 // rows.n_columns, rows.n_rows // 1024))
+    )
+    statistics = np.zeros((n_parts, 6, len(origin)))
     statistics[:, 0], statistics[:, 1] = np.inf, -np.inf
     for span, block in rows.blocks(rows.n_rows if rows.is_sparse else 2**26 // rows.n_columns):
         shares = np.ones(block.shape[0]) if weights is None else weights[span]

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _core
 from ._input import Array, Indices, Rows
-from ._matrices import padded_zeros
+from ._matrices import aligned_zeros
 from ._runtime import thread_count
 
 _ELEMENTS_PER_CALL = 2**26
@@ -90,16 +90,13 @@ def _group_sums(
     n_groups: int, n_threads: int, has_nan: bool, rows: Rows, groups: Indices, weights: Array | None
 ) -> tuple[Array, Array]:
     kernels, n = _core.kernels(np.float64), rows.n_columns
-    sums, masses = padded_zeros(n_groups, n), padded_zeros(n_groups, n) if has_nan else None
+    stride = kernels.padded(n)
+    totals = aligned_zeros((n_groups * (stride + (stride if has_nan else 1)),), np.float64)
     for span, block in rows.blocks(_rows_per_call(rows)):
-        table, own = (
-            kernels.Table(block),
-            np.ones(block.shape[0]) if weights is None else weights[span],
-        )
-        kernels.add_group_sums(table, groups[span], own, sums, masses, thread_count(n_threads))
-    if masses is None:
-        return sums[:, :n], np.bincount(groups, weights, n_groups)[:, None].astype(np.float64)
-    return sums[:, :n], masses[:, :n]
+        own = groups[span], None if weights is None else weights[span], n_groups, has_nan
+        kernels.add_group_sums(kernels.Table(block), *own, totals, thread_count(n_threads))
+    sums, masses = totals[: n_groups * stride], totals[n_groups * stride :]
+    return sums.reshape(n_groups, -1)[:, :n], masses.reshape(n_groups, -1)[:, :n]
 
 
 def _rows_per_call(rows: Rows) -> int:

@@ -67,11 +67,6 @@ def mirror_lower(triangle: Array) -> Array:
     return triangle
 
 
-def count_parts(at_most: int) -> int:
-    """For a sum that threads share. Given by the data's shape alone, it fixes the result's bits."""
-    return 1 << min(64, max(1, at_most)).bit_length() - 1
-
-
 def gram_matrix(
     left: Rows,
     right: Rows | None,
@@ -85,11 +80,10 @@ def gram_matrix(
     holds_bytes: the scaled values are whole numbers from -255 to 255, and the result is exact.
     """
     kernels, n = _core.kernels(dtype), left.n_columns
-    n_parts = count_parts(min(2**21 // n**2, left.n_rows // 512))
-    totals, step = np.zeros((n_parts, n, n)), 256 * n_parts * max(1, 2**25 // (n * n * n_parts))
+    total, step = np.zeros((n, n)), 256 * max(1, 2**25 // n**2)
     number_format = "int16" if holds_bytes and _core.has_fast_int16() else "full"
     for span, block in left.blocks(step):
         other = None if right is None else kernels.Table(right.data[span])
         table = kernels.Table(block)
-        kernels.add_gram(table, other, scaling, totals, n_threads, holds_bytes, number_format)
-    return mirror_lower(totals.sum(axis=0))
+        kernels.add_gram(table, other, scaling, total, n_threads, holds_bytes, number_format)
+    return mirror_lower(total)

@@ -7,8 +7,7 @@ cdef struct GramJob:
     Scaling scaling
     bint holds_bytes
     Format format
-    double* totals        # n_parts square matrices
-    Py_ssize_t n_parts
+    Parts parts           # square matrices
 
 cdef struct GramRows:
     const RowData* rows
@@ -44,10 +43,10 @@ cdef void add_to_total(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
 cdef void add_gram_part(const Team* team, const GramJob* g, Py_ssize_t part,
                         real* buffer) noexcept nogil:
     cdef Py_ssize_t size = g.left.n_columns, stride = padded(size), n_rows = g.left.n_rows, start
-    cdef Py_ssize_t first = part_start(n_rows, BLOCK_DEPTH, g.n_parts, part), depth
-    cdef Py_ssize_t last = part_start(n_rows, BLOCK_DEPTH, g.n_parts, part + 1)
+    cdef Py_ssize_t first = part_start(n_rows, BLOCK_DEPTH, g.parts.n, part), depth
+    cdef Py_ssize_t last = part_start(n_rows, BLOCK_DEPTH, g.parts.n, part + 1)
     cdef real* other = buffer + BLOCK_DEPTH * stride if g.right else buffer
-    cdef GramTotal total = GramTotal(g.totals + part * size * size, size)
+    cdef GramTotal total = GramTotal(clear_part(&g.parts, part), size)
     cdef bint rounds = g.holds_bytes and g.format == FULL  # INT16 rounds as it packs
     cdef GramRows reading
     cdef Product p
@@ -70,36 +69,38 @@ cdef void add_gram_part_alone(void* job, Py_ssize_t part, real* scratch) noexcep
     add_gram_part(&team, <GramJob*>job, part, scratch + PRODUCT_SCRATCH)
 
 
-def add_gram(Table left not None, Table right, scaling, double[:, :, ::1] totals, int n_threads,
+def add_gram(Table left not None, Table right, scaling, double[:, ::1] total, int n_threads,
              bint holds_bytes=False, str format="full"):
-    """Add the lower triangle of left' right (or left' left), shared out over the matrices totals.
+    """Add the lower triangle of left' right (or left' left) to the total.
 
     holds_bytes: the scaled values are whole numbers from -255 to 255, so the result is exact.
     """
-    cdef Py_ssize_t size = left.rows.n_columns, n_parts = totals.shape[0], part
+    cdef Py_ssize_t size = left.rows.n_columns, part
     cdef Py_ssize_t buffer_size = (1 if right is None else 2) * BLOCK_DEPTH * padded(size)
-    if (n_parts < 1 or not size == totals.shape[1] == totals.shape[2] or (right is not None and (
+    if (not size == total.shape[0] == total.shape[1] or (right is not None and (
             right.rows.n_rows != left.rows.n_rows or right.rows.n_columns != size))):
         raise ValueError("the arrays do not match the table")
+    cdef Arena arena = Arena()
     cdef GramJob job = GramJob(
-        &left.rows, NULL, uniform_scaling(1), holds_bytes,
-        FORMATS[format] if IS_FLOAT32 else FULL, &totals[0, 0, 0], n_parts)
+        &left.rows, NULL, uniform_scaling(1), holds_bytes, FORMATS[format] if IS_FLOAT32 else FULL,
+        new_parts(arena, min(2**21 // (size * size), left.rows.n_rows // (512 + 2 * size)),
+                  &total[0, 0], size * size))
     if right is not None:
         job.right = &right.rows
     if scaling is not None:
         job.scaling = scaling_in(scaling, size)
-    cdef Arena arena = Arena()
-    cdef bint one_part_each = n_parts >= n_threads
+    cdef bint one_part_each = job.parts.n >= n_threads
     cdef Team team = new_team(arena, n_threads, PRODUCT_SCRATCH + one_part_each * buffer_size,
                               <double>left.rows.n_rows * size * (size + ELEMENT_COST))
     cdef real* buffer = NULL if one_part_each else arena.reals(buffer_size)
     with nogil:
         if one_part_each:
-            run_tasks(&team, add_gram_part_alone, &job, n_parts,
+            run_tasks(&team, add_gram_part_alone, &job, job.parts.n,
                       <double>left.rows.n_rows * size * size)
         else:
-            for part in range(n_parts):
+            for part in range(job.parts.n):
                 add_gram_part(&team, &job, part, buffer)
+        add_parts(&team, &job.parts)
 
 
 cdef struct SparseGramJob:

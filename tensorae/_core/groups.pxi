@@ -1,68 +1,104 @@
 # Rows in groups: their sums, and fingerprints that find equal rows. Float64 builds only.
 
+cdef enum:
+    GROUP_COLUMNS = 256  # in a task, so that its sums stay in cache
+    GROUP_BLOCK = 2048   # reals that are read at a time
+
 cdef struct GroupJob:
     const RowData* rows
     const Py_ssize_t* groups
-    const double* weights
-    real* sums
-    real* masses  # NULL if no value is missing
-    Py_ssize_t stride, n_parts
+    const double* weights  # NULL for ones
+    Parts parts            # each has the groups' sums, and then their masses
+    Py_ssize_t stride, n_groups, n_bands
+    bint has_gaps
 
 cdef struct FingerprintJob:
     const RowData* rows
     uint64_t* out
 
 
-cdef void sum_groups(void* job, Py_ssize_t part, real* x) noexcept nogil:
-    """A part owns every n_parts-th group, so each sum runs in row order."""
-    cdef GroupJob g = (<GroupJob*>job)[0]
-    cdef const RowData* rows = g.rows
-    cdef Py_ssize_t row, at, j, entry
-    cdef vec weight, value
+cdef inline void add_to_group(const real* x, Py_ssize_t n, vec weight, real* sums,
+                              real* masses) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef vec value
     cdef ivec known
-    for row in range(rows.n_rows):
-        if g.groups[row] & (g.n_parts - 1) != part:
-            continue
-        at, weight = g.groups[row] * g.stride, splat(g.weights[row])
-        if rows.starts and not g.masses:
-            for entry in range(first_entry(rows, row), first_entry(rows, row + 1)):
-                g.sums[at + column_at(rows, entry)] += g.weights[row] * value_at(rows, entry)
-            continue
-        read_row(rows, row, uniform_scaling(1), x)
-        for j from 0 <= j < rows.n_columns by LANES:
-            value = load(x + j)
-            if g.masses:
-                known = less(absolute(value), splat(INFINITY))
-                value = keep(known, value)
-                store(g.masses + at + j, load(g.masses + at + j) + keep(known, weight))
-            store(g.sums + at + j, load(g.sums + at + j) + weight * value)
+    for j from 0 <= j < n by LANES:
+        value = load(x + j)
+        if masses:
+            known = less(absolute(value), splat(INFINITY))
+            value = keep(known, value)
+            store(masses + j, load(masses + j) + keep(known, weight))
+        store(sums + j, load(sums + j) + weight * value)
+
+
+cdef void sum_groups(void* job, Py_ssize_t task, real* x) noexcept nogil:
+    """One part of the rows, in one band of the columns."""
+    cdef GroupJob g = (<GroupJob*>job)[0]
+    cdef RowData rows = g.rows[0]
+    cdef Py_ssize_t part = task // g.n_bands, band = task % g.n_bands, start, row, entry, i
+    cdef Py_ssize_t column = part_start(rows.n_columns, PADDING, g.n_bands, band)
+    cdef Py_ssize_t n = part_start(rows.n_columns, PADDING, g.n_bands, band + 1) - column
+    cdef Py_ssize_t width = round_up(n, LANES), step = max(1, GROUP_BLOCK // width)
+    cdef Py_ssize_t last = part_start(rows.n_rows, 1, g.parts.n, part + 1)
+    cdef real* sums = <real*>g.parts.data + part * g.parts.size + column
+    cdef real* masses = sums + g.n_groups * g.stride
+    cdef double weight
+    memset(x, 0, step * width * sizeof(real))
+    for start from part_start(rows.n_rows, 1, g.parts.n, part) <= start < last by step:
+        if not rows.starts:
+            read_area(&rows, Area(start, min(step, last - start), column, n), uniform_scaling(1),
+                      <double*>x, width)
+        elif g.has_gaps:
+            read_reals(&rows, start, min(step, last - start), uniform_scaling(1), x, width)
+        for row in range(start, min(start + step, last)):
+            i, weight = g.groups[row], g.weights[row] if g.weights else 1
+            if g.has_gaps:
+                add_to_group(x + (row - start) * width, n, splat(weight), sums + i * g.stride,
+                             masses + i * g.stride)
+                continue
+            if band == 0:
+                masses[i] += weight
+            if not rows.starts:
+                add_to_group(x + (row - start) * width, n, splat(weight), sums + i * g.stride, NULL)
+                continue
+            for entry in range(first_entry(&rows, row), first_entry(&rows, row + 1)):
+                sums[i * g.stride + column_at(&rows, entry)] += weight * value_at(&rows, entry)
+
+
+cdef void clear_some_part(void* parts, Py_ssize_t part, real* _scratch) noexcept nogil:
+    clear_part(<Parts*>parts, part)
 
 
 def add_group_sums(Table table not None, const Py_ssize_t[::1] groups, const double[::1] weights,
-                   real[:, ::1] sums, real[:, ::1] masses, int n_threads):
-    """Add each weighted row to its group's padded row of sums.
+                   Py_ssize_t n_groups, bint has_gaps, double[::1] totals, int n_threads):
+    """Add each weighted row to its group's padded row of totals, and its weight to those after.
 
-    Given masses, NaN adds nothing, and each other value adds its weight there.
+    With gaps, NaN adds nothing, and each group has a padded row of weights; else it has one.
     """
-    cdef Py_ssize_t i, n_rows = table.rows.n_rows, stride = padded(table.rows.n_columns)
-    if (IS_FLOAT32 or not n_rows == groups.shape[0] == weights.shape[0] or sums.shape[1] != stride
-            or (masses is not None and (masses.shape[0], masses.shape[1])
-                != (sums.shape[0], stride))):
+    cdef const RowData* rows = &table.rows
+    cdef Py_ssize_t i, stride = padded(rows.n_columns), size = totals.shape[0]
+    if (IS_FLOAT32 or groups.shape[0] != rows.n_rows
+            or (weights is not None and weights.shape[0] != rows.n_rows)
+            or not 0 < size == n_groups * (stride + (stride if has_gaps else 1))):
         raise ValueError("the arrays do not match the table")
-    for i in range(n_rows):
-        if not 0 <= groups[i] < sums.shape[0]:
+    for i in range(rows.n_rows):
+        if not 0 <= groups[i] < n_groups:
             raise ValueError("a group number is out of range")
+    cdef Py_ssize_t n_values = rows.n_rows * stride
+    if rows.starts and not has_gaps:
+        n_values = 8 * first_entry(rows, rows.n_rows)
     cdef Arena arena = Arena()
-    cdef Team team = new_team(arena, n_threads, stride)
-    cdef double cost = <double>n_rows * table.rows.n_columns * ELEMENT_COST
-    cdef GroupJob job = GroupJob(&table.rows, &groups[0], &weights[0], &sums[0, 0],
-                                 NULL, stride, 1)
-    if masses is not None:
-        job.masses = &masses[0, 0]
-    while job.n_parts < threads_for(&team, cost):
-        job.n_parts *= 2
+    cdef GroupJob job = GroupJob(
+        rows, &groups[0], NULL, new_parts(arena, n_values // (8 * size), &totals[0], size), stride,
+        n_groups, 1 if rows.starts else ceil_div(rows.n_columns, GROUP_COLUMNS), has_gaps)
+    if weights is not None:
+        job.weights = &weights[0]
+    cdef double cost = <double>n_values * ELEMENT_COST
+    cdef Team team = new_team(arena, n_threads, GROUP_BLOCK + stride, cost)
     with nogil:
-        run_tasks(&team, sum_groups, &job, job.n_parts, cost)
+        run_tasks(&team, clear_some_part, &job.parts, job.parts.n, cost)
+        run_tasks(&team, sum_groups, &job, job.parts.n * job.n_bands, cost)
+        add_parts(&team, &job.parts)
 
 
 cdef inline uint64_t entry_hash(double x, Py_ssize_t column) noexcept nogil:

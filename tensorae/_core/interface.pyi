@@ -119,20 +119,19 @@ class DenseIndex:
     def search(
         self,
         queries: Table,
+        k: int,
         factor: float,
         unit: float,
         homes: _Array | None,
         reach: float,
         needs_distances: bool,
-        distances: _Array,
-        ids: _Array,
         n_threads: int,
         sketches: Table | None = None,
-    ) -> bool: ...
+    ) -> tuple[_Array, _Array] | None: ...
 
 class SparseIndex:
     def __init__(self, points: Table, by_column: SparseMatrix, factor: float) -> None: ...
-    def search(self, queries: Table, distances: _Array, ids: _Array, n_threads: int) -> bool: ...
+    def search(self, queries: Table, k: int, n_threads: int) -> tuple[_Array, _Array] | None: ...
 
 class Ranker:
     def __init__(
@@ -177,6 +176,7 @@ class Kernels(Hashable, Protocol):
     SKETCH_ALLOWANCE: float
 
     def address_of(self, array: _Array) -> int: ...
+    def count_parts(self, at_most: int) -> int: ...
     def padded(self, width: int) -> int: ...
     def fill_uniform(
         self,
@@ -194,9 +194,10 @@ class Kernels(Hashable, Protocol):
         self,
         table: Table,
         groups: _Array,
-        weights: _Array,
-        sums: _Array,
-        masses: _Array | None,
+        weights: _Array | None,
+        n_groups: int,
+        has_gaps: bool,
+        totals: _Array,
         n_threads: int,
     ) -> None: ...
     def are_whole_numbers(
@@ -237,7 +238,7 @@ class Kernels(Hashable, Protocol):
         left: Table,
         right: Table | None,
         scaling: _Array | None,
-        totals: _Array,
+        total: _Array,
         n_threads: int,
         holds_bytes: bool = False,
         format: str = "full",

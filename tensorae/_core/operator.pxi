@@ -13,13 +13,13 @@ cdef struct OperatorData:
     const real* padded_rows    # rows that can be used where they lie; or
     SparseRows sparse          # sparse rows, part after part, each by length
     Py_ssize_t* order          # their numbers
+    Py_ssize_t edges[MOST_PARTS + 1]
     Scaling scaling
-    Py_ssize_t n_rows, n_columns, stride, n_parts
+    Py_ssize_t n_rows, n_columns, stride
     const real* x
     real* u
     bint adds_to_u
-    real* partial_sums         # NULL if A'u is not wanted
-    real* y
+    Parts y                    # its total is NULL if A'u is not wanted
 
 
 cdef class Operator:
@@ -31,7 +31,7 @@ cdef class Operator:
     cdef object owners
     cdef Py_ssize_t n_rows
     cdef double row_size
-    cdef real* partial_sums
+    cdef double* partial_sums
 
     def __cinit__(self, matrix, Py_ssize_t n_columns, int n_threads, scaling=None):
         """matrix: a Table with its scaling, a SparseMatrix, or a padded array."""
@@ -52,30 +52,33 @@ cdef class Operator:
         if IS_FLOAT32 or not fits:
             raise ValueError("the matrix does not match its description")
         self.team = new_team(self.arena, n_threads, ROWS_AT_ONCE * d.stride)
-        self.partial_sums = self.arena.reals(self.count_parts(self.n_rows) * d.stride)
+        self.partial_sums = <double*>self.arena.reals(self.count_parts(self.n_rows) * d.stride)
 
     cdef deal_rows(self, SparseMatrix matrix):
-        """Copy the rows so that each part is one stream, and its loops end predictably."""
+        """Copy the rows so that the parts are equal in work, and their loops end predictably."""
         cdef OperatorData* d = &self.data
         cdef SparseRows rows = matrix.rows
-        cdef Py_ssize_t n = matrix.n_rows, part, i, row, length, place = 0
+        cdef Py_ssize_t n = matrix.n_rows, part, place, row = 0, length
         self.n_rows, self.row_size = n, 4.0 * rows.starts[n] / n
-        lengths = np.diff(<Py_ssize_t[:n + 1]>rows.starts)
-        cdef Py_ssize_t[::1] by_length = np.argsort(np.uint8(lengths.clip(0, 255)), kind="stable")
         cdef Py_ssize_t n_parts = self.count_parts(n)
+        cdef uint16_t[::1] keys = np.empty(n, np.uint16)
+        for part in range(n_parts):
+            while rows.starts[row] + row < (rows.starts[n] + n) * (part + 1) // n_parts:
+                keys[row] = 256 * part + min(255, rows.starts[row + 1] - rows.starts[row])
+                row += 1
+            d.edges[part + 1] = row
+        cdef Py_ssize_t[::1] order = np.argsort(keys, kind="stable")
         d.sparse = new_sparse_rows(self.arena, n, rows.starts[n])
         d.order = <Py_ssize_t*>self.arena.take(n, sizeof(Py_ssize_t))
         d.sparse.starts[0] = 0
-        for part in range(n_parts):
-            for i from part <= i < n by n_parts:
-                row = d.order[place] = by_length[i]
-                length = rows.starts[row + 1] - rows.starts[row]
-                memcpy(d.sparse.indices + d.sparse.starts[place], rows.indices + rows.starts[row],
-                       length * sizeof(int32_t))
-                memcpy(d.sparse.values + d.sparse.starts[place], rows.values + rows.starts[row],
-                       length * sizeof(real))
-                d.sparse.starts[place + 1] = d.sparse.starts[place] + length
-                place += 1
+        for place in range(n):
+            row = d.order[place] = order[place]
+            length = rows.starts[row + 1] - rows.starts[row]
+            memcpy(d.sparse.indices + d.sparse.starts[place], rows.indices + rows.starts[row],
+                   length * sizeof(int32_t))
+            memcpy(d.sparse.values + d.sparse.starts[place], rows.values + rows.starts[row],
+                   length * sizeof(real))
+            d.sparse.starts[place + 1] = d.sparse.starts[place] + length
 
     cdef Py_ssize_t count_parts(self, Py_ssize_t n_rows) noexcept:
         """A power of two, low enough that adding the parts' vectors up stays cheap."""
@@ -104,30 +107,14 @@ cdef class Operator:
     cdef void run(self, Py_ssize_t n_rows, const real* x, real* u, real* y) noexcept:
         """With the first n_rows of a dense matrix, or all of a sparse one."""
         cdef OperatorData* d = &self.data
-        d.n_rows, d.n_parts, d.x, d.u, d.y = n_rows, self.count_parts(n_rows), x, u, y
-        d.partial_sums = self.partial_sums if y else NULL
+        d.n_rows, d.x, d.u = n_rows, x, u
+        d.y = Parts(self.partial_sums, self.count_parts(n_rows), d.stride, <double*>y)
         with nogil:
-            run_tasks(&self.team, apply_sparse_part if d.order else apply_dense_part, d, d.n_parts,
+            run_tasks(&self.team, apply_sparse_part if d.order else apply_dense_part, d, d.y.n,
                       8 * n_rows * self.row_size)
             if y:
-                run_ranges(&self.team, add_parts, d, 0, d.stride, PADDING, 4 * d.n_parts)
-
-
-cdef void add_parts(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch) noexcept nogil:
-    cdef OperatorData d = (<OperatorData*>job)[0]
-    cdef Py_ssize_t j, part
-    cdef vec total
-    for j from first <= j < last by LANES:
-        total = splat(0)
-        for part in range(d.n_parts):
-            total += load(d.partial_sums + part * d.stride + j)
-        store(d.y + j, total)
-
-
-cdef inline real* start_part(const OperatorData* d, Py_ssize_t part) noexcept nogil:
-    if not d.partial_sums:
-        return NULL
-    return <real*>memset(d.partial_sums + part * d.stride, 0, d.stride * sizeof(real))
+                memset(y, 0, d.stride * sizeof(real))
+                add_parts(&self.team, &d.y)
 
 
 cdef inline void apply_dense_rows(const OperatorData* d, const real* a, Py_ssize_t row, int n_rows,
@@ -157,10 +144,10 @@ cdef inline void apply_dense_rows(const OperatorData* d, const real* a, Py_ssize
 
 cdef void apply_dense_part(void* job, Py_ssize_t part, real* scratch) noexcept nogil:
     cdef const OperatorData* d = <OperatorData*>job
-    cdef Py_ssize_t row, r, n, last = part_start(d.n_rows, ROWS_AT_ONCE, d.n_parts, part + 1)
-    cdef real* y = start_part(d, part)
+    cdef Py_ssize_t row, r, n, last = part_start(d.n_rows, ROWS_AT_ONCE, d.y.n, part + 1)
+    cdef real* y = <real*>clear_part(&d.y, part) if d.y.total else NULL
     cdef const real* a = scratch
-    for row from part_start(d.n_rows, ROWS_AT_ONCE, d.n_parts, part) <= row < last by ROWS_AT_ONCE:
+    for row from part_start(d.n_rows, ROWS_AT_ONCE, d.y.n, part) <= row < last by ROWS_AT_ONCE:
         n = min(<Py_ssize_t>ROWS_AT_ONCE, last - row)
         if d.padded_rows:
             a = d.padded_rows + row * d.stride
@@ -177,11 +164,10 @@ cdef void apply_sparse_part(void* job, Py_ssize_t part, real* _scratch) noexcept
     cdef OperatorData d = (<OperatorData*>job)[0]
     cdef const int32_t* indices = d.sparse.indices
     cdef const real* values = d.sparse.values
-    cdef real* y = start_part(&d, part)
+    cdef real* y = <real*>clear_part(&d.y, part) if d.y.total else NULL
     cdef Py_ssize_t place, first, last, entry
     cdef real t, other
-    for place in range(part_start(d.n_rows, 1, d.n_parts, part),
-                       part_start(d.n_rows, 1, d.n_parts, part + 1)):
+    for place in range(d.edges[part], d.edges[part + 1]):
         first, last = d.sparse.starts[place], d.sparse.starts[place + 1]
         if d.x:
             t, other = d.u[d.order[place]] if d.adds_to_u else 0, 0

@@ -38,11 +38,11 @@ cdef void add_gradient(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
         store(gradient + j, load(gradient + j) + load(sums + j))
 
 
-cdef real adam_step_size(double rate, double step) noexcept nogil:
+cdef double adam_step_size(double rate, double step) noexcept nogil:
     """For adam_step's unnormalised moments; step counts from 1."""
     cdef double first_mass = (1 - pow(FIRST_MOMENT_DECAY, step)) / (1 - FIRST_MOMENT_DECAY)
     cdef double second_mass = (1 - pow(SECOND_MOMENT_DECAY, step)) / (1 - SECOND_MOMENT_DECAY)
-    return <real>(rate * sqrt(second_mass) / first_mass)
+    return rate * sqrt(second_mass) / first_mass
 
 
 cdef void adam_step(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,

@@ -80,6 +80,7 @@ cdef extern from "tile.h" nogil:
         Py_ssize_t start_stride, n_panels, panel_stride
         const real* ahead
         Py_ssize_t ahead_stride, n_ahead
+        bint writes_ahead
 
     void multiply_tile(Format format, int n_rows, int n_vectors, const Tile* tile)
 
@@ -167,15 +168,30 @@ cdef class Arena:
     """Owns the buffers of one kernel object, each aligned to a cache line."""
 
     cdef list arrays
+    cdef void* newest  # of the smaller buffers; each begins with the address of the one before
 
     def __cinit__(self):
         self.arrays = []
 
+    def __dealloc__(self):
+        cdef void* buffer
+        while self.newest:
+            buffer, self.newest = self.newest, (<void**>self.newest)[0]
+            PyMem_Free(buffer)
+
     cdef void* take(self, Py_ssize_t n_items, Py_ssize_t item_size) except NULL:
         # One line for the alignment, and one for a vector that is read across the end.
-        cdef object array = np.empty(n_items * item_size + 128, np.uint8)
-        self.arrays.append(array)
-        return <void*>((address_of(array) + 63) // 64 * 64)
+        cdef Py_ssize_t size = n_items * item_size + 128 + sizeof(void*)
+        cdef void** buffer
+        if size < 2**22:
+            buffer = <void**>PyMem_Malloc(size)
+            if not buffer:
+                raise MemoryError()
+            buffer[0], self.newest = self.newest, buffer
+        else:  # NumPy asks for huge pages
+            self.arrays.append(np.empty(size, np.uint8))
+            buffer = <void**>address_of(self.arrays[len(self.arrays) - 1])
+        return <void*>((<uintptr_t>(buffer + 1) + 63) // 64 * 64)
 
     cdef real* reals(self, Py_ssize_t n) except NULL:
         return <real*>self.take(n, sizeof(real))

@@ -48,7 +48,7 @@ cdef struct Product:
     bint lower_only       # sums right of the diagonal's tile are not wanted
     Finish finish
     void* job
-    Rectangle touched     # what finish reads for row 0, if it is too large to stay in cache
+    Rectangle touched     # what finish changes for row 0, if it is too large to stay in cache
     Py_ssize_t n_row_blocks, n_column_blocks
 
 cdef struct Prefetcher:
@@ -185,6 +185,7 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
     tile.start, tile.start_stride = NULL, 0 if is_first else SUMS_STRIDE
     tile.right_stride, tile.sums_stride, tile.ahead, tile.ahead_stride = (
         TILE_COLUMNS, SUMS_STRIDE, NULL, 0)
+    tile.writes_ahead = is_last and p.touched.data != NULL
 
     if term.packed.words:
         right_words = packed_words(&term.packed, p.format, column, k, depth)

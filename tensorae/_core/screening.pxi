@@ -54,15 +54,16 @@ cdef struct Screen:
     const real* lengths        # |a|^2
 
 
-cdef Results new_results(Table queries, double factor, double unit, bint needs_distances,
-                         double[:, ::1] distances, Py_ssize_t[:, ::1] ids, Py_ssize_t n_points,
-                         Py_ssize_t n_columns) except *:
-    if (queries.rows.n_columns != n_columns or not 1 <= ids.shape[1] <= n_points < 2**31
-            or not 0 < queries.rows.n_rows == ids.shape[0] == distances.shape[0]
-            or ids.shape[1] != distances.shape[1]):
-        raise ValueError("the queries and results do not match the index")
-    return Results(&queries.rows, factor, unit, ids.shape[1], needs_distances, &distances[0, 0],
-                   &ids[0, 0], False)
+cdef tuple new_results(Results* results, Table queries, Py_ssize_t k, Py_ssize_t n_points,
+                       Py_ssize_t n_columns):
+    """Point the results at those rows, and at the arrays that this returns."""
+    if queries.rows.n_columns != n_columns or not 1 <= k <= n_points < 2**31:
+        raise ValueError("the queries do not match the index")
+    shape = queries.rows.n_rows, k
+    distances, ids = np.empty(shape), np.empty(shape, np.intp)
+    results.rows, results.k, results.has_failed = &queries.rows, k, False
+    results.distances, results.ids = <double*>address_of(distances), <Py_ssize_t*>address_of(ids)
+    return distances, ids
 
 
 cdef double product_slack(Format format, Py_ssize_t depth) noexcept nogil:

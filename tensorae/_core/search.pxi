@@ -38,31 +38,32 @@ cdef struct Workspace:
 cdef class DenseIndex(Cells):
     """Any number of threads may search it."""
 
-    def search(self, Table queries not None, double factor, double unit,
-               const Py_ssize_t[::1] homes, double reach, bint needs_distances,
-               double[:, ::1] distances, Py_ssize_t[:, ::1] ids, int n_threads,
+    def search(self, Table queries not None, Py_ssize_t k, double factor, double unit,
+               const Py_ssize_t[::1] homes, double reach, bint needs_distances, int n_threads,
                Table sketches=None):
-        """Fill in ids and distances, as Results describes them; homes: each row's own cell.
+        """The distances and ids that Results describes; None if a row was unusable.
 
-        Returns whether every row was usable.
+        homes: each row's own cell, if there are several.
         """
         cdef const IndexData* d = &self.data
         cdef Py_ssize_t n_rows = queries.rows.n_rows
         cdef SearchJob job
-        job.index, job.reach = d, reach
-        job.results = new_results(queries, factor, unit, needs_distances, distances, ids,
-                                  d.n_points, d.measured_columns)
+        found = new_results(&job.results, queries, k, d.n_points, d.measured_columns)
+        job.results.factor, job.results.unit = factor, unit
+        job.index, job.reach, job.results.needs_distances = d, reach, needs_distances
+        if not n_rows:
+            return found
         if ((d.kind == SPARSE_ROWS and not queries.rows.starts)
                 or (homes is not None and homes.shape[0] != n_rows)):
             raise ValueError("the queries do not match the index")
         if d.kind == SKETCHED:
             if (sketches is None or sketches.rows.n_columns != d.n_columns
-                    or sketches.rows.n_rows != n_rows or ids.shape[1] != 1):
+                    or sketches.rows.n_rows != n_rows or k != 1):
                 raise ValueError("the sketches do not match the queries")
             job.sketches = &sketches.rows
 
         # Few enough rows to stay in cache, and to give each thread the same number of tasks.
-        cdef Py_ssize_t width = d.n_columns + query_size(job.results.k)
+        cdef Py_ssize_t width = d.n_columns + query_size(k)
         cdef Py_ssize_t most = min(480, max(max(32768 // width, 1), min(96, 1048576 // width)))
         cdef Py_ssize_t n_tasks = round_up(ceil_div(n_rows, most), max(1, n_threads))
         job.task_rows = min(most, round_up(ceil_div(n_rows, n_tasks), TILE_ROWS))
@@ -73,7 +74,7 @@ cdef class DenseIndex(Cells):
         cdef Team team = new_team(
             arena, n_threads, lay_out(&job, NULL, &sizes), cost * (n_tasks > 1))
         run_long_tasks(&team, search_task, &job, n_tasks, cost)
-        return not job.results.has_failed
+        return None if job.results.has_failed else found
 
 
 cdef Py_ssize_t plan_search(SearchJob* job, Arena arena, const Py_ssize_t[::1] homes) except -1:

@@ -41,25 +41,24 @@ cdef class SparseIndex:
             d.start_scores[i] = <real>((d.slack - 1) * length / 2)
             d.longest = max(d.longest, length)
 
-    def search(self, Table queries not None, double[:, ::1] distances, Py_ssize_t[:, ::1] ids,
-               int n_threads):
-        """Fill in the distances and ids of CSR rows. Returns whether every row was usable."""
+    def search(self, Table queries not None, Py_ssize_t k, int n_threads):
+        """The distances and ids for CSR rows; None if one was unusable."""
         cdef const RowData* points = self.data.points
         cdef Py_ssize_t n_rows = queries.rows.n_rows
         if not queries.rows.starts:
             raise ValueError("the queries do not match the index")
-        cdef SparseSearchJob job = SparseSearchJob(
-            &self.data,
-            new_results(queries, self.data.factor, 1 / self.data.factor, True, distances, ids,
-                        points.n_rows, points.n_columns),
-            min(n_rows, max(<Py_ssize_t>n_threads, n_rows // 32)))
+        cdef SparseSearchJob job
+        found = new_results(&job.results, queries, k, points.n_rows, points.n_columns)
+        job.results.factor, job.results.unit = self.data.factor, 1 / self.data.factor
+        job.index, job.results.needs_distances = &self.data, True
+        job.n_tasks = min(n_rows, max(<Py_ssize_t>n_threads, n_rows // 32))
         cdef Arena arena = Arena()
         cdef double cost = 8.0 * n_rows * points.n_rows
         cdef Py_ssize_t room = (
-            round_up(points.n_rows, SCAN) + 2 * points.n_columns + query_size(ids.shape[1]))
+            round_up(points.n_rows, SCAN) + 2 * points.n_columns + query_size(k))
         cdef Team team = new_team(arena, n_threads, room, cost)
         run_long_tasks(&team, search_sparse_rows, &job, job.n_tasks, cost)
-        return not job.results.has_failed
+        return None if job.results.has_failed else found
 
 
 cdef double measure_sparse_point(const Screen* s, Py_ssize_t _row, Py_ssize_t point) noexcept nogil:

@@ -126,3 +126,48 @@ cdef void run_ranges(const Team* team, RangeTask task, void* job, Py_ssize_t fir
     cdef Py_ssize_t n_parts = min(threads_for(team, cost), ceil_div(last - first, unit))
     cdef Ranges ranges = Ranges(task, job, first, last, unit, n_parts)
     run_tasks(team, run_range, &ranges, n_parts, cost)
+
+
+# ---- Sums that threads share. The number of parts follows from the data's shape alone. ----
+
+cdef struct Parts:
+    double* data  # n arrays of that size, one after another
+    Py_ssize_t n, size
+    double* total
+
+
+cpdef Py_ssize_t count_parts(Py_ssize_t at_most) noexcept nogil:
+    """A power of two, up to 64."""
+    cdef Py_ssize_t n = 1
+    while 2 * n <= min(64, at_most):
+        n *= 2
+    return n
+
+
+cdef Parts new_parts(Arena arena, Py_ssize_t at_most, double* total, Py_ssize_t size) except *:
+    """A single part is the total itself."""
+    cdef Parts parts = Parts(total, count_parts(at_most), size, total)
+    if parts.n > 1:
+        parts.data = <double*>arena.take(parts.n * size, sizeof(double))
+    return parts
+
+
+cdef inline double* clear_part(const Parts* parts, Py_ssize_t part) noexcept nogil:
+    if parts.data == parts.total:
+        return parts.total
+    return <double*>memset(parts.data + part * parts.size, 0, parts.size * sizeof(double))
+
+
+cdef void add_parts_between(void* job, Py_ssize_t first, Py_ssize_t last,
+                            real* _scratch) noexcept nogil:
+    cdef Parts parts = (<Parts*>job)[0]
+    cdef Py_ssize_t start, part, j
+    for start in range(first, last, 512):
+        for part in range(parts.n):
+            for j in range(start, min(start + 512, last)):
+                parts.total[j] += parts.data[part * parts.size + j]
+
+
+cdef void add_parts(const Team* team, Parts* parts) noexcept nogil:
+    if parts.data != parts.total:
+        run_ranges(team, add_parts_between, parts, 0, parts.size, PADDING, 4 * parts.n)

@@ -34,6 +34,7 @@ typedef struct {
     ptrdiff_t n_panels, panel_stride; /* so many tiles side by side; each prefetches the same */
     const real *ahead; /* n_ahead runs of TILE_COLUMNS reals to prefetch meanwhile */
     ptrdiff_t ahead_stride, n_ahead;
+    int writes_ahead;
 } Tile;
 
 PRIMITIVE void tile_step(Format format, int n_rows, int n_vectors, vec sums[][TILE_VECTORS],
@@ -65,7 +66,8 @@ PRIMITIVE void tile_of_size(Format format, int n_rows, int n_vectors, const Tile
     const ptrdiff_t ahead_stride = t->ahead_stride;
     do {
         if (__builtin_expect(left < end_of_prefetch, 0)) {
-            UNROLLED for (int i = 0; i < TILE_COLUMNS; i += 64 / REAL_BYTES) prefetch(ahead + i);
+            UNROLLED for (int i = 0; i < TILE_COLUMNS; i += 64 / REAL_BYTES)
+                t->writes_ahead ? prefetch_to_write(ahead + i) : prefetch(ahead + i);
             ahead += ahead_stride;
         }
         UNROLLED for (int i = 0; i < words_a_turn; i++, left++, right += right_stride)

@@ -300,10 +300,9 @@ cdef void add_weight_gradient(TrainerData* t, Product* p, const Learner* learner
 
 
 cdef Product* plan_update(TrainerData* t, Py_ssize_t number, const Learner* learner,
-                          Parameters parameters, double rate, double step) noexcept nogil:
+                          Parameters parameters, double step_size) noexcept nogil:
     cdef Product* p = t.products + number
-    t.updates[number] = Update(
-        parameters, 0, NULL, adam_step_size(rate * learner.rate_factor, step))
+    t.updates[number] = Update(parameters, 0, NULL, <real>(step_size * learner.rate_factor))
     p[0] = new_product(0, parameters.n_rows, parameters.n_columns, learner.layer.format,
                        adam_step if t.action == ADAM else add_gradient, t.updates + number)
     if parameters.n_rows * parameters.row_stride > CACHED_PARAMETERS:
@@ -317,14 +316,14 @@ cdef void update_layers(TrainerData* t, double rate, double step) noexcept nogil
     cdef const Learner* learner
     cdef const Learner* mirror
     cdef Product* p
-    cdef double batch_weight = 0
+    cdef double batch_weight = 0, step_size = adam_step_size(rate, step)
     for i in range(t.network.batch.n_rows):
         batch_weight += t.row_weights[i]
     for i in range(t.n_frozen, last + 1):
         learner, mirror = t.learners + i, t.learners + last + t.n_frozen - i
         if learner.layer.transposed:
             continue
-        p = plan_update(t, n, learner, learner.layer.weights, rate, step)
+        p = plan_update(t, n, learner, learner.layer.weights, step_size)
         t.updates[n].weight_decay = <real>(t.weight_decay * batch_weight)
         t.updates[n].column_decay = learner.decay if learner.settings.contraction else NULL
         add_weight_gradient(t, p, learner)
@@ -334,7 +333,7 @@ cdef void update_layers(TrainerData* t, double rate, double step) noexcept nogil
         n += 1
     for i in range(t.n_frozen, last + 1):
         learner = t.learners + i
-        p = plan_update(t, n, learner, learner.layer.bias, rate, step)
+        p = plan_update(t, n, learner, learner.layer.bias, step_size)
         p.sparse = t.all_rows
         p.sparse_right = by_columns(learner.delta, learner.layer.output_stride)
         n += 1

@@ -8,11 +8,11 @@ cdef struct ScatterJob:
     double factor
     const double* centres
     const double* squared_norms
-    Py_ssize_t stride, n_clusters, n_parts
+    Py_ssize_t stride
     const Py_ssize_t* parents
     const Py_ssize_t* finest
     const double* weights
-    double* totals
+    Parts parts
 
 
 cdef check_parents(const Py_ssize_t[::1] parents, Py_ssize_t n_clusters):
@@ -27,12 +27,12 @@ cdef check_parents(const Py_ssize_t[::1] parents, Py_ssize_t n_clusters):
 cdef void add_part_of_scatter(void* job, Py_ssize_t part, real* scratch) noexcept nogil:
     cdef ScatterJob s = (<ScatterJob*>job)[0]
     cdef double* x = <double*>memset(scratch, 0, s.stride * sizeof(double))
-    cdef double* totals = s.totals + part * s.n_clusters
+    cdef double* totals = clear_part(&s.parts, part)
     cdef const double* centre
     cdef Py_ssize_t row, cluster
     cdef double square
-    for row in range(part_start(s.rows.n_rows, 1, s.n_parts, part),
-                     part_start(s.rows.n_rows, 1, s.n_parts, part + 1)):
+    for row in range(part_start(s.rows.n_rows, 1, s.parts.n, part),
+                     part_start(s.rows.n_rows, 1, s.parts.n, part + 1)):
         if not s.rows.starts:
             read_scaled(s.rows, row, 1, uniform_scaling(s.factor), x, 0)
         cluster = s.finest[row]
@@ -48,27 +48,28 @@ cdef void add_part_of_scatter(void* job, Py_ssize_t part, real* scratch) noexcep
 
 def add_scatter(Table table not None, double factor, const double[:, ::1] centres,
                 const Py_ssize_t[::1] parents, const Py_ssize_t[::1] finest,
-                const double[::1] weights, double[:, ::1] totals, int n_threads):
+                const double[::1] weights, double[::1] totals, int n_threads):
     """Add each row's weighted distance to the centres of its finest cluster and of those above.
 
-    The rows are scaled by the factor, and shared out over the rows of totals.
+    The rows are scaled by the factor first.
     """
     cdef Py_ssize_t n_rows = table.rows.n_rows, n_clusters = centres.shape[0], i
     check_parents(parents, n_clusters)
-    if (centres.shape[1] != round_up(table.rows.n_columns, EXACT_LANES) or len(totals) < 1
-            or not n_rows == finest.shape[0] == weights.shape[0] or totals.shape[1] != n_clusters):
+    if (centres.shape[1] != round_up(table.rows.n_columns, EXACT_LANES)
+            or not n_rows == finest.shape[0] == weights.shape[0] or totals.shape[0] != n_clusters):
         raise ValueError("the arrays do not match the table")
     for i in range(n_rows):
         if not 0 <= finest[i] < n_clusters:
             raise ValueError("a cluster number is out of range")
     cdef const double[::1] squared_norms = np.einsum("ij,ij->i", centres, centres)
-    cdef ScatterJob job = ScatterJob(
-        &table.rows, factor, &centres[0, 0], &squared_norms[0], centres.shape[1], n_clusters,
-        totals.shape[0], &parents[0], &finest[0], &weights[0], &totals[0, 0])
     cdef Arena arena = Arena()
+    cdef ScatterJob job = ScatterJob(
+        &table.rows, factor, &centres[0, 0], &squared_norms[0], centres.shape[1], &parents[0],
+        &finest[0], &weights[0], new_parts(arena, n_rows // 128, &totals[0], n_clusters))
     cdef Team team = new_team(arena, n_threads, job.stride)
-    run_long_tasks(&team, add_part_of_scatter, &job, job.n_parts,
+    run_long_tasks(&team, add_part_of_scatter, &job, job.parts.n,
                    4.0 * n_rows * job.stride * ELEMENT_COST)
+    add_parts(&team, &job.parts)
 
 
 def davies_bouldin_curve(const double[::1] scatter, const double[:, ::1] gaps,

@@ -87,6 +87,14 @@ PRIMITIVE ivec splat_int(lane_int x) { return (ivec){EACH_LANE(LANE_COPY, x)}; }
 PRIMITIVE ivec lane_numbers(void) { return (ivec){EACH_LANE(LANE_NUMBER, 0)}; }
 PRIMITIVE real first_lane(vec v) { return v[0]; }
 PRIMITIVE void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
+/* Also takes the line from any other core that has read it, which a store would wait for. */
+PRIMITIVE void prefetch_to_write(const void *p) {
+#if defined(NATIVE_X86) && VECTOR_BYTES > 16
+    __asm__ volatile("prefetchw %0" : : "m"(*(const char *)p));
+#else
+    __builtin_prefetch(p, 1, 2);
+#endif
+}
 
 /* Comparisons give a mask: all bits set in the lanes where they hold. */
 PRIMITIVE ivec less(vec a, vec b) { return (ivec)(a < b); }

@@ -66,11 +66,16 @@ def is_plain(X: Samples) -> bool:
     return type(X) is np.ndarray and X.ndim >= 2 and X.size > 0 and X.dtype in KERNEL_DTYPES
 
 
+def is_frame(X: Samples) -> bool:
+    """Asks the class, since a DataFrame is slow to say that it lacks an attribute."""
+    return hasattr(type(X), "columns") and hasattr(type(X), "to_numpy")
+
+
 def rows_in_memory(X: Samples, name: str) -> Rows:
     """Check that X is a non-empty set of real samples. Kernels check its values as they read."""
     if is_plain(X):
         return Rows(X)
-    if hasattr(X, "columns") and is_plain(values := np.asarray(X)):  # a millisecond sooner
+    if is_frame(X) and is_plain(values := X.to_numpy()):  # a millisecond sooner
         return Rows(values)
     if sp.issparse(X):
         X = _tidy_csr(X)

@@ -44,7 +44,7 @@ _RESULT_NAME = "tensorae"  # begins the name of each of our lazy results
 
 def is_dask(X: Samples) -> bool:
     arrays = sys.modules.get("dask.array")
-    return arrays is not None and (isinstance(X, arrays.Array) or hasattr(X, "to_dask_array"))
+    return arrays is not None and (isinstance(X, arrays.Array) or hasattr(type(X), "to_dask_array"))
 
 
 def shared(value: Any) -> Lazy:

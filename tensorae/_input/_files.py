@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from ._arrays import real_array, require_real_samples, rows_in_memory
+from ._arrays import is_frame, real_array, require_real_samples, rows_in_memory
 from ._rows import Block, Indices, Rows, Samples, by_owner, kernel_dtype, read_ahead, spans
 
 # The most in a part. An array that fits in one is treated as any array in memory.
@@ -106,7 +106,8 @@ def mapped_rows(X: Samples, name: str) -> Rows | None:
 
 def is_stored(X: Samples) -> bool:
     return (
-        isinstance(getattr(X, "dtype", None), np.dtype)
+        not is_frame(X)
+        and isinstance(getattr(X, "dtype", None), np.dtype)
         and len(getattr(X, "shape", None) or ()) > 1
         and hasattr(X, "__getitem__")
         and not (isinstance(X, np.ndarray) or sp.issparse(X))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from ._arrays import is_plain, real_array, rows_in_memory
+from ._arrays import is_frame, is_plain, real_array, rows_in_memory
 from ._dask import DaskRows, is_dask
 from ._files import PART_ROWS, is_stored, mapped_rows, stored_rows
 from ._rows import Array, Rows, Samples
@@ -33,7 +33,10 @@ def read_training_samples(estimator: BaseEstimator, X: Samples) -> Rows:
     """as_rows, and record on the estimator what later input must match."""
     rows = as_rows(X)
     vars(estimator).pop("feature_names_in_", None)
-    if not isinstance(X, np.ndarray | Rows):
+    names = np.asarray(X.columns, object).tolist() if is_frame(X) else []
+    if names and all(type(name) is str for name in names) and len(set(names)) == len(names):
+        estimator.feature_names_in_ = np.array(names, object)
+    elif not isinstance(X, np.ndarray | Rows):  # it knows the other cases, but takes long
         validate_data(estimator, X, skip_check_array=True)
     estimator.n_features_in_, estimator.sample_shape_ = rows.sample_shape[0], rows.sample_shape
     return rows

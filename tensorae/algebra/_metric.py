@@ -114,9 +114,9 @@ class TensorMetric:
         out = np.empty((len(X), len(other)))
         if not out.size:
             return out
-        # About the median of a few samples, most pairs keep their digits in a product.
-        some = X[:: -(-len(X) // 9)]
-        centre = np.partition(some, len(some) // 2, axis=0)[None, len(some) // 2]
+        # About the data's centre, most pairs keep their digits in a product.
+        with np.errstate(all="ignore"):  # embedding finds the cause
+            centre = X[:: -(-len(X) // 64)].mean(axis=0, dtype=np.float64, keepdims=True)
         A = self._embed(X, centre, padded_zeros(len(X), self.size), {"X": X})
         B = None
         if Y is not None:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dsyevx
 
 from .._input import Array
 
@@ -28,6 +29,20 @@ def falling_eigenpairs(lower: Array) -> tuple[Array, Array]:
     """Of a symmetric matrix, from its lower triangle. The vectors are columns."""
     values, vectors = _interruptible(np.linalg.eigh, lower)
     return values[::-1], vectors[:, ::-1]
+
+
+def largest_eigenpairs(lower: Array, k: int) -> tuple[Array, Array]:
+    """The first k of `falling_eigenpairs`."""
+    n = len(lower)
+    if 4 * k + 30 < n <= QUICK_UP_TO:
+        # Little work space means narrow blocks, which suit a small matrix.
+        values, vectors, n_found, _, failure = dsyevx(
+            lower, range="I", il=n - k + 1, lower=1, lwork=12 * n
+        )
+        if n_found == k and not failure:
+            return values[:k][::-1], vectors[:, ::-1]
+    values, vectors = falling_eigenpairs(lower)
+    return values[:k], vectors[:, :k]
 
 
 def full_svd(matrix: Array) -> tuple[Array, Array, Array]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,19 +20,31 @@ from .._matrices import sparse_kernel
 if TYPE_CHECKING:
     from .._core import interface
 
+Found: TypeAlias = tuple[Array, Indices]  # distances, and the numbers of the points
+
 TARGET_RECALL = 0.99
 _CALIBRATION_ROWS = 600
 _SPARSE_DENSITY = 0.1  # below this, sparse queries are multiplied as they are stored
 
 
-def unusable_queries(rows: Rows, allow_nan: bool = False) -> ValueError:
-    """The error for rows of which one found nothing at a finite distance."""
-    refuse_non_finite(rows, allow_nan=allow_nan)
-    return ValueError("X has values so far from the fitted data that distances overflow.")
-
-
-def empty_results(n_rows: int, k: int) -> tuple[Array, Indices]:
-    return np.empty((n_rows, k)), np.empty((n_rows, k), np.intp)
+def search_blocks(
+    search: Callable[[slice, Block], Found | None],
+    rows: Rows,
+    k: int,
+    allow_nan: bool = False,
+    at_most: int | None = None,
+) -> Found:
+    """The results for all the rows. A search gives None if a row is at no finite distance."""
+    parts = []
+    for span, block in rows.blocks(at_most or rows.n_rows):
+        if (found := search(span, block)) is None:
+            refuse_non_finite(rows, allow_nan=allow_nan)
+            raise ValueError("X has values so far from the fitted data that distances overflow.")
+        parts.append(found)
+    if len(parts) == 1:
+        return parts[0]
+    distances, ids = zip((np.empty((0, k)), np.empty((0, k), np.intp)), *parts, strict=True)
+    return np.concatenate(distances), np.concatenate(ids)
 
 
 def exact_rows(array: Array, factor: float) -> Array:
@@ -54,7 +67,7 @@ class Points:
 
     def search(
         self, rows: Rows, k: int, n_threads: int, *, allow_nan: bool = False, measures: bool = True
-    ) -> tuple[Array, Indices]:
+    ) -> Found:
         """The distances to each row's k nearest points, rising, and those points' numbers.
 
         allow_nan leaves NaN elements out of the distance. Without ``measures`` only the numbers
@@ -65,13 +78,14 @@ class Points:
             is_thin = rows.data.nnz < _SPARSE_DENSITY * rows.n_rows * rows.n_columns
             kind = "sparse" if is_thin else kind
         kernel, factor = self._index(kind, n_threads), self.factor
-        distances, ids = empty_results(rows.n_rows, k)
-        for span, block in rows.blocks(rows.n_rows):
+
+        def search(_span: slice, block: Block) -> Found | None:
             table, homes = _core.kernels(np.float32).Table(block), self._homes(block, n_threads)
-            out = distances[span], ids[span], n_threads
-            if not kernel.search(table, factor, 1 / factor, homes, self.reach, measures, *out):
-                raise unusable_queries(rows, allow_nan)
-        return distances, ids
+            return kernel.search(
+                table, k, factor, 1 / factor, homes, self.reach, measures, n_threads
+            )
+
+        return search_blocks(search, rows, k, allow_nan)
 
     def nearest(self, rows: Rows, n_threads: int) -> Indices:
         return self.search(rows, 1, n_threads, measures=False)[1][:, 0]
@@ -126,12 +140,13 @@ class CelledPoints(Points):
         self.signposts, self.centres = Points(centres), exact_rows(centres, self.factor)
         self.starts = np.append(0, np.cumsum(counts))
 
-    def search_own(self, k: int, n_threads: int) -> tuple[Array, Indices]:
+    def search_own(self, k: int, n_threads: int) -> Found:
         """search for every point, in sorted order."""
         table = _core.kernels(np.float32).Table(self.points[:, : self.n_columns])  # scaled already
         homes = np.repeat(np.arange(len(self.centres)), np.diff(self.starts))
-        found, kernel = empty_results(self.n_points, k), self._index("complete", n_threads)
-        kernel.search(table, 1.0, 1 / self.factor, homes, self.reach, True, *found, n_threads)
+        kernel = self._index("complete", n_threads)
+        found = kernel.search(table, k, 1.0, 1 / self.factor, homes, self.reach, True, n_threads)
+        assert found is not None
         return found
 
     def _sort_into_cells(
@@ -182,18 +197,19 @@ class SparsePoints:
         self.factor = unit_factor(float(np.abs(points.data).max(initial=0)))
         self._derived = Derived()
 
-    def search_own(self, k: int, n_threads: int) -> tuple[Array, Indices]:
+    def search_own(self, k: int, n_threads: int) -> Found:
         return self.search(Rows(self.points), k, n_threads)
 
-    def search(self, rows: Rows, k: int, n_threads: int) -> tuple[Array, Indices]:
+    def search(self, rows: Rows, k: int, n_threads: int) -> Found:
         kernel = self._derived.get("kernel", self._kernel)
-        distances, ids = empty_results(rows.n_rows, k)
-        for span, block in rows.blocks(rows.n_rows if rows.is_sparse else 2**22 // rows.n_columns):
+
+        def search(_span: slice, block: Block) -> Found | None:
             queries = block if rows.is_sparse else sp.csr_array(block, dtype=np.float64)
-            table = _core.kernels(np.float32).Table(queries)
-            if not kernel.search(table, distances[span], ids[span], n_threads):
-                raise unusable_queries(rows)
-        return distances, ids
+            return kernel.search(_core.kernels(np.float32).Table(queries), k, n_threads)
+
+        return search_blocks(
+            search, rows, k, at_most=None if rows.is_sparse else 2**22 // rows.n_columns + 1
+        )
 
     def _kernel(self) -> interface.SparseIndex:
         kernels, by_column = _core.kernels(np.float32), self.points.T.tocsr().astype(np.float64)

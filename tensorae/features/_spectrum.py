@@ -17,7 +17,7 @@ from .. import _core
 from .._input import Array, Indices, Rows
 from .._matrices import gram_matrix, padded_copy, padded_zeros, sparse_kernel
 from .._runtime import require_memory
-from ._dense import QUICK_UP_TO, falling_eigenpairs
+from ._dense import largest_eigenpairs
 
 _MOST_PRODUCTS = 200_000
 _FEWEST_SPARE = 10
@@ -45,12 +45,9 @@ def leading_eigenpairs(
         return _Subspace(S, pieces, known, width, rng, n_threads).converge(k, tol)
     require_memory(32 * n * n, f"{k} eigenvectors of {n} rows", "Ask for fewer components.")
     # Move the known eigenvalues from 1 to -2, below all others.
-    moved = S.toarray() - 3 * np.outer(known, known) * (pieces[:, None] == pieces)
-    if n > QUICK_UP_TO:
-        values, vectors = falling_eigenpairs(moved)
-        return values[:k], vectors[:, :k]
-    values, vectors = eigh(moved, subset_by_index=(n - k, n - 1), check_finite=False)
-    return values[::-1], vectors[:, ::-1]
+    vectors = known[:, None] * (pieces[:, None] == np.arange(n_known))
+    moved = S.toarray() - 3 * vectors @ vectors.T
+    return largest_eigenpairs(moved, k)
 
 
 class _Subspace:

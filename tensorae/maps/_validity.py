@@ -8,7 +8,6 @@ import numpy as np
 
 from .. import _core
 from .._input import Array, Indices, Rows
-from .._matrices import count_parts
 from .._runtime import thread_count
 from ..features._neighbours import Points
 from ._linkage import Cuts, squared_distances
@@ -34,11 +33,11 @@ def _scatter(
 ) -> Array:
     """For each cluster, the summed distances from its centre to its samples."""
     kernels, n_threads = _core.kernels(np.float64), thread_count(n_threads)
-    totals = np.zeros((count_parts(rows.n_rows // 128), centres.n_points))
+    totals = np.zeros(centres.n_points)
     for span, block in rows.blocks(2**16):
         own = finest[span], copies[span], totals, n_threads
         kernels.add_scatter(kernels.Table(block), centres.factor, centres.points, parents, *own)
-    return totals.sum(axis=0)
+    return totals
 
 
 def judge_splits(squares: Array, shares: Array, cuts: Cuts) -> tuple[list[float], list[float]]:

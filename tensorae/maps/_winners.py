@@ -7,9 +7,9 @@ import numpy as np
 from .. import _core
 from .._columns import unit_factor
 from .._estimator import Derived
-from .._input import Array, Indices, Rows
+from .._input import Array, Block, Rows
 from .._matrices import gram_matrix
-from ..features._neighbours import CelledPoints, Points, empty_results, exact_rows, unusable_queries
+from ..features._neighbours import CelledPoints, Found, Points, exact_rows, search_blocks
 from ..networks._projection import Projection
 
 _CELL_SIZE = 64
@@ -27,7 +27,7 @@ class Prototypes:
 
     def search(
         self, rows: Rows, k: int, n_threads: int, allow_nan: bool = False, measures: bool = True
-    ) -> tuple[Array, Indices]:
+    ) -> Found:
         n_nodes = len(self.points)
         if n_nodes < 2500 or rows.n_rows < 2 * n_nodes or rows.is_sparse or allow_nan:
             return self.exhaustive.search(
@@ -81,7 +81,7 @@ class SketchedRows:
         rest = lengths**2 * allowance - np.einsum("ij,ij->i", along, along)
         return np.column_stack([along, np.sqrt(np.maximum(rest, 0), dtype=np.float32)])
 
-    def search(self, prototypes: Prototypes) -> tuple[Array, Indices]:
+    def search(self, prototypes: Prototypes) -> Found:
         """Each row's nearest prototype."""
         points, rows, n_threads = prototypes.points, self.rows, self.n_threads
         sketches, probes = self._sketch(Rows(points)), self.probes[::32]
@@ -103,10 +103,11 @@ class SketchedRows:
             exact_rows(points, self.factor),
             rows.n_columns,
         )
-        distances, ids = empty_results(rows.n_rows, 1)
-        for span, block in rows.blocks(rows.n_rows):
+
+        def search(span: slice, block: Block) -> Found | None:
             table, short = kernels.Table(block), kernels.Table(self.sketches[span])
-            out = distances[span], ids[span], n_threads
-            if not index.search(table, self.factor, 1 / self.factor, None, 1.0, True, *out, short):
-                raise unusable_queries(rows)
-        return distances, ids
+            return index.search(
+                table, 1, self.factor, 1 / self.factor, None, 1.0, True, n_threads, short
+            )
+
+        return search_blocks(search, rows, 1)
