@@ -19,10 +19,11 @@ from harness import duration, fastest, race
 
 
 def measured(words: list[str]) -> Iterator[dict]:
-    from call_cases import cases
+    import network_calls
+    import table_calls
 
     limit = harness.float32_limit()
-    for case in cases():
+    for case in (case for group in table_calls.GROUPS + network_calls.GROUPS for case in group()):
         if words and not any(word in case.call for word in words):
             continue
         times, _ = race({"ours": case.ours, **case.peers}, rounds=2, seconds=0.04)

@@ -1,6 +1,7 @@
 """Side-by-side timing, the machine's measured limit, and Markdown tables."""
 
 import os
+import platform
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -10,6 +11,22 @@ from typing import Any
 # These pin OpenBLAS to older kernels, which would slow the peers. They are read on import.
 for _name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":
     os.environ.pop(_name, None)
+
+# Under TENSORAE_KERNELS, the peers get the instructions of that variant and no more.
+_VARIANTS = "portable", "avx2", "avx512", "avx512vnni", "avx512bf16"
+_PEER_LIMITS = {
+    "OPENBLAS_CORETYPE": ("Nehalem", "Haswell", "SkylakeX", "SkylakeX", "Cooperlake"),
+    "ATEN_CPU_CAPABILITY": ("default", "avx2", "avx512", "avx512", "avx512"),
+    "ONEDNN_MAX_CPU_ISA": ("SSE41", "AVX2", "AVX512_CORE", "AVX512_CORE_VNNI", "AVX512_CORE_BF16"),
+    "MKL_ENABLE_INSTRUCTIONS": ("SSE4_2", "AVX2", "AVX512", "AVX512_E1", "AVX512_E3"),
+    "FAISS_SIMD_LEVEL": ("NONE", "AVX2", "AVX512", "AVX512", "AVX512"),
+    "XLA_FLAGS": [
+        f"--xla_cpu_max_isa={name}"
+        for name in ("SSE4_2", "AVX2", "AVX512", "AVX512_VNNI", "AVX512_BF16")
+    ],
+}
+if (_variant := os.environ.get("TENSORAE_KERNELS")) in _VARIANTS and platform.machine() == "x86_64":
+    os.environ |= {name: own[_VARIANTS.index(_variant)] for name, own in _PEER_LIMITS.items()}
 
 import numpy as np  # noqa: E402
 

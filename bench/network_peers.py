@@ -6,7 +6,7 @@ scale and densify the whole table once, which costs memory and saves time.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -242,6 +242,35 @@ class JaxPeer:
             for i, layer in zip(chosen, trained, strict=True):
                 layers[i] = layer
         return Fitted(jax.block_until_ready(layers), offset, factor)
+
+
+def further_trainers(model: TensorAutoencoder) -> dict:
+    """The peers' partial_fit, for a model of one hidden layer. Each keeps its weights."""
+    recipe = replace(Recipe.of(model), n_epochs=1)
+    arrays = [
+        (np.ascontiguousarray(W.reshape(len(W), -1).T), np.float32(b.ravel()))
+        for W, b in zip(model.weights_, model.biases_, strict=True)
+    ]
+    offset, factor = np.float32(model.offset_.ravel()), np.float32(1 / model.scale_.ravel())
+    layers = [[torch.tensor(p, requires_grad=True) for p in layer] for layer in arrays]
+    optimiser = torch.optim.Adam([p for layer in layers for p in layer], 1e-4, fused=True)
+    loss, train = TorchPeer(recipe, False, False).loss, JaxPeer(recipe, False).train
+    state, rates = jax.tree.map(jnp.asarray, arrays), [(1e-4, 1e-4)] * 2
+
+    def in_torch(X):
+        table = torch.from_numpy((X.reshape(len(X), -1) - offset) * factor)
+        for batch in torch.from_numpy(recipe.batches(len(X))[0]):
+            optimiser.zero_grad()
+            loss(layers, table.index_select(0, batch), True).backward()
+            optimiser.step()
+
+    def in_jax(X):
+        table = (X.reshape(len(X), -1) - offset) * factor
+        state[:] = jax.block_until_ready(
+            train(state, table, *recipe.batches(len(X)), rates, is_first=True)
+        )
+
+    return {"PyTorch": in_torch, "JAX": in_jax}
 
 
 def encoders(model: TensorAutoencoder, with_bfloat16: bool) -> dict:

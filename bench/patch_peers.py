@@ -56,19 +56,25 @@ def encoders(model: PatchAutoencoder, with_bfloat16: bool) -> dict:
     return peers
 
 
-def fit(like: PatchAutoencoder, X: np.ndarray) -> torch.Tensor:
-    """As many patches, normalised and whitened, and the same start and steps."""
+def fit(like: PatchAutoencoder, X: np.ndarray, goes_on: bool = False) -> torch.Tensor:
+    """As many patches, normalised and whitened, and the same start and steps.
+
+    goes_on: as partial_fit, with a known whitening, no start and one pass.
+    """
     inner, rng = like.autoencoder_, np.random.default_rng(0)
     windows = sliding_window_view(X, like.patch_shape_, tuple(range(1, X.ndim)))
     places = tuple(rng.integers(n, size=50_000) for n in windows.shape[: X.ndim])
     patches = torch.from_numpy(windows[places]).flatten(1) / float(X[:100].std())
     patches = functional.layer_norm(patches, patches.shape[1:], eps=like.contrast_floor)
     patches -= patches.mean(0)
-    values, vectors = torch.linalg.eigh(patches.T @ patches / len(patches))
-    patches = patches @ (vectors * (values + like.whitening_floor).rsqrt() @ vectors.T)
+    if goes_on:
+        patches = patches @ torch.tensor(like._whitening, dtype=torch.float32)
+    else:
+        values, vectors = torch.linalg.eigh(patches.T @ patches / len(patches))
+        patches = patches @ (vectors * (values + like.whitening_floor).rsqrt() @ vectors.T)
     half, size = like._filters.shape
     atoms = functional.normalize(patches[:half])
-    for _ in range(4):
+    for _ in range(0 if goes_on else 4):
         responses = patches @ atoms.T
         winners = responses.abs().argmax(1)
         pulls = patches * responses.gather(1, winners[:, None])
@@ -76,7 +82,7 @@ def fit(like: PatchAutoencoder, X: np.ndarray) -> torch.Tensor:
     W = nn.Parameter(atoms)
     b, c = nn.Parameter(-torch.ones(half)), nn.Parameter(torch.zeros(size))
     optimiser = torch.optim.Adam([W, b, c], inner.learning_rate, fused=True)
-    for _ in range(inner.n_epochs):
+    for _ in range(1 if goes_on else inner.n_epochs):
         for x in patches[torch.randperm(len(patches))].split(128):
             codes = functional.linear(x, W, b).relu_()
             loss = functional.mse_loss(torch.addmm(c, codes, W), x, reduction="sum") / 2

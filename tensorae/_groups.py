@@ -67,11 +67,7 @@ def distinct_rows(rows: Rows, n_threads: int) -> tuple[Indices, Indices]:
     are merged wrongly is 3e-8.
     """
     hashes = rows.gather(partial(row_hashes, n_threads=n_threads))
-    if np.diff(np.sort(hashes)).all():
-        return np.arange(rows.n_rows), np.arange(rows.n_rows)
-    _, firsts, groups = np.unique(hashes, return_index=True, return_inverse=True)
-    order = np.argsort(firsts)
-    return firsts[order], np.argsort(order)[groups]
+    return _core.kernels(np.float64).number_distinct(hashes)
 
 
 def group_sums(

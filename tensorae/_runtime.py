@@ -66,16 +66,16 @@ def thread_count(n_threads: int | None) -> int:
 
 
 def for_each(step: Callable[[T, int], None], items: Sequence[T], n_threads: int) -> None:
-    """``step(item, threads)`` for independent items: one thread each, if there are enough of them.
+    """``step(item, threads)`` for independent items, which share the threads out among them.
 
-    Then the NumPy work between a step's kernels runs side by side as well.
+    So the NumPy work between a step's kernels runs side by side as well.
     """
-    if n_threads == 1 or len(items) < 2 * n_threads:
+    if (n_workers := min(n_threads, len(items) // 2)) < 2:
         for item in items:
             step(item, n_threads)
         return
-    with ThreadPoolExecutor(n_threads) as pool:
-        list(pool.map(step, items, [1] * len(items)))
+    with ThreadPoolExecutor(n_workers) as pool:
+        list(pool.map(step, items, [n_threads // n_workers] * len(items)))
 
 
 class _BlasLimit:

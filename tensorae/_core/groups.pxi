@@ -133,3 +133,25 @@ def fingerprint_rows(Table table not None, uint64_t[::1] out, int n_threads):
     with nogil:
         run_ranges(&team, hash_rows, &job, 0, out.shape[0], 1,
                    table.rows.n_columns * 2 * ELEMENT_COST)
+
+
+def number_distinct(const uint64_t[::1] hashes):
+    """Where each different hash first stands, in order, and each one's number among those."""
+    cdef Py_ssize_t n = hashes.shape[0], mask = 1, n_distinct = 0, i, slot
+    while mask < 2 * n:
+        mask = 2 * mask + 1
+    arrays = np.empty(n, np.intp), np.empty(n, np.intp)
+    cdef Py_ssize_t[::1] firsts = arrays[0], numbers = arrays[1]
+    cdef Py_ssize_t[::1] slots = np.zeros(mask + 1, np.intp)  # a row that came first, plus one
+    with nogil:
+        for i in range(n):
+            prefetch(&slots[hashes[min(i + 16, n - 1)] & mask])
+            slot = hashes[i] & mask
+            while slots[slot] and hashes[slots[slot] - 1] != hashes[i]:
+                slot = (slot + 1) & mask
+            if slots[slot]:
+                numbers[i] = numbers[slots[slot] - 1]
+            else:
+                slots[slot], firsts[n_distinct], numbers[i] = i + 1, i, n_distinct
+                n_distinct += 1
+    return arrays[0][:n_distinct], arrays[1]

@@ -292,7 +292,7 @@ cdef Py_ssize_t plan_blocks(Product* p, int n_threads) noexcept nogil:
     cdef bint can_cut_rows, can_cut_columns
     if p.n_terms == 2 or (p.n_terms == 1 and p.terms[0].depth > BLOCK_DEPTH):
         n_down = ceil_div(n_rows, CARRIED_ROWS)
-    else:
+    elif p.n_terms:  # a sparse product has one block a thread, which finds its rows in its cache
         n_down = ceil_div(n_rows, 8 * CARRIED_ROWS)
     while n_down * n_across % n_threads and n_down * n_across < 8 * n_threads:
         can_cut_rows = n_rows >= (n_down + 1) * PADDING

@@ -1,5 +1,8 @@
 # Each row's best tags: the votes of its nearest training rows, times a prior from elsewhere.
 
+cdef enum:
+    MOST_GROUPS = 256  # vectors of them
+
 cdef struct Best:
     # The `size` best so far, as a heap with the worst on top. Ties go to the lower id.
     Py_ssize_t size, capacity
@@ -23,16 +26,16 @@ cdef struct RankingJob:
 
 
 cdef inline bint is_worse(real value, Py_ssize_t id, real rival, Py_ssize_t its_id) noexcept nogil:
-    return value < rival or (value == rival and id > its_id)
+    return (value < rival) | ((value == rival) & (id > its_id))
 
 
 cdef void sink(Best* best, real value, Py_ssize_t id) noexcept nogil:
     """Put this in the place of the worst."""
     cdef Py_ssize_t place = 0, child = 1
     while child < best.size:
-        if child + 1 < best.size and is_worse(best.values[child + 1], best.ids[child + 1],
-                                              best.values[child], best.ids[child]):
-            child += 1
+        if child + 1 < best.size:
+            child += is_worse(best.values[child + 1], best.ids[child + 1], best.values[child],
+                              best.ids[child])
         if not is_worse(best.values[child], best.ids[child], value, id):
             break
         best.values[place], best.ids[place] = best.values[child], best.ids[child]
@@ -40,12 +43,39 @@ cdef void sink(Best* best, real value, Py_ssize_t id) noexcept nogil:
     best.values[place], best.ids[place] = value, id
 
 
+cdef real bar_for_best(const real* values, Py_ssize_t n, Py_ssize_t k, real floor) noexcept nogil:
+    """A level that k values exceed, and not many more; or the floor. n is padded.
+
+    It is found by bisection among the maxima of a few times k groups.
+    """
+    cdef vec maxima[MOST_GROUPS]
+    cdef Py_ssize_t n_vectors = max(4, ceil_div(3 * k, LANES)), v, j
+    if n_vectors > MOST_GROUPS or n < 2 * n_vectors * LANES:
+        return floor
+    cdef vec lowest = splat(INFINITY), highest = splat(floor), counts
+    memcpy(maxima, values, n_vectors * sizeof(vec))
+    for j from 0 <= j < n by n_vectors * LANES:
+        for v in range(min(n_vectors, (n - j) // LANES)):
+            maxima[v] = larger(load(values + j + v * LANES), maxima[v])
+    for v in range(n_vectors):
+        lowest, highest = smaller(maxima[v], lowest), larger(maxima[v], highest)
+    cdef real low = max(floor, -lane_max(-lowest)), high = lane_max(highest), middle
+    for _ in range(8):
+        middle, counts = (low + high) / 2, splat(0)
+        for v in range(n_vectors):
+            counts += keep(less(splat(middle), maxima[v]), splat(1))
+        if lane_sum(counts) >= k:
+            floor = low = middle
+        else:
+            high = middle
+    return floor
+
+
 cdef void keep_best(Best* best, const real* values, Py_ssize_t n, real floor) noexcept nogil:
-    """The best values above the floor, best first, then the floor with id -1; n is padded."""
+    """The best values above the floor, and then the floor with id -1; n is padded."""
     cdef Py_ssize_t j, id
     cdef uint64_t flags
-    cdef real value
-    best.size = best.capacity
+    best.size, floor = best.capacity, bar_for_best(values, n, best.capacity, floor)
     for j in range(best.size):
         best.values[j], best.ids[j] = floor, -1
     for j from 0 <= j < n by LANES:
@@ -55,6 +85,11 @@ cdef void keep_best(Best* best, const real* values, Py_ssize_t n, real floor) no
             flags &= flags - 1
             if values[id] > best.values[0]:
                 sink(best, values[id], id)
+
+
+cdef void put_best_first(Best* best) noexcept nogil:
+    cdef Py_ssize_t id
+    cdef real value
     while best.size > 1:
         best.size -= 1
         value, id = best.values[best.size], best.ids[best.size]
@@ -72,16 +107,18 @@ cdef real collect_votes(const RankerData* r, const RowData* queries, Py_ssize_t 
                         real* similarities, real* votes) noexcept nogil:
     """Add up the neighbours' tags; returns the factor that makes those votes shares."""
     cdef Py_ssize_t entry, i, neighbour
-    cdef real weight, total = 0
+    cdef real weight, highest = 0, total = 0
     memset(similarities, 0, padded(r.n_rows) * sizeof(real))
     for entry in range(first_entry(queries, row), first_entry(queries, row + 1)):
         add_sparse_row(r.by_tag, column_at(queries, entry), 1, similarities)
     keep_best(nearest, similarities, padded(r.n_rows), 0)
     for i in range(nearest.capacity):
+        highest = max(highest, nearest.values[i])
+    for i in range(nearest.capacity):
         neighbour = nearest.ids[i]
         if neighbour < 0 or r.tags.starts[neighbour] == r.tags.starts[neighbour + 1]:
-            break
-        weight = <real>pow(nearest.values[i] / nearest.values[0], r.sharpness)
+            continue
+        weight = <real>pow(nearest.values[i] / highest, r.sharpness)
         total += weight * r.tags.values[r.tags.starts[neighbour]]
         add_sparse_row(r.tags, neighbour, weight, votes)
     return 1 / total if total else 0
@@ -115,6 +152,7 @@ cdef void rank_rows(void* job_pointer, Py_ssize_t first, Py_ssize_t last,
             scores[column_at(job.queries, j)] = -INFINITY
         best = Best(0, job.n, job.scores + row * job.n, job.ids + row * job.n)
         keep_best(&best, scores, stride, -INFINITY)
+        put_best_first(&best)
 
 
 cdef class Ranker:

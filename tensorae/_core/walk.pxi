@@ -16,6 +16,15 @@ cdef struct LinkJob:
     double* weights
     uint8_t* is_mutual
 
+cdef struct BalanceJob:
+    SparseRows links
+    const double* copies
+    double alpha
+    double* pulls
+    double* outflows
+    double* ends
+    double* values
+
 cdef struct StepJob:
     Neighbours near
     const double* pulls
@@ -91,6 +100,60 @@ def link_neighbours(const double[:, ::1] distances, const Py_ssize_t[:, ::1] ids
                 values[ends[j]], indices[ends[j]] = job.weights[at], i
                 ends[j] += 1
     return table
+
+
+cdef void find_pulls(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch) noexcept nogil:
+    cdef BalanceJob b = (<BalanceJob*>job)[0]
+    cdef Py_ssize_t i
+    for i in range(first, last):
+        b.pulls[i] = b.copies[i] / pow(linked_sum(b.links, i, b.copies), b.alpha)
+
+
+cdef void find_outflows(void* job, Py_ssize_t first, Py_ssize_t last,
+                        real* _scratch) noexcept nogil:
+    cdef BalanceJob b = (<BalanceJob*>job)[0]
+    cdef Py_ssize_t i
+    for i in range(first, last):
+        b.outflows[i] = linked_sum(b.links, i, b.pulls)
+        b.ends[i] = sqrt(b.pulls[i] / b.outflows[i])
+
+
+cdef void scale_links(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch) noexcept nogil:
+    cdef BalanceJob b = (<BalanceJob*>job)[0]
+    cdef Py_ssize_t i, entry
+    for i in range(first, last):
+        for entry in range(b.links.starts[i], b.links.starts[i + 1]):
+            b.values[entry] = b.ends[i] * b.ends[b.links.indices[entry]] * b.links.values[entry]
+
+
+cdef inline double linked_sum(SparseRows links, Py_ssize_t i, const double* x) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t entry
+    for entry in range(links.starts[i], links.starts[i + 1]):
+        total += links.values[entry] * x[links.indices[entry]]
+    return total
+
+
+def balance_links(SparseMatrix links not None, const double[::1] copies, double alpha,
+                  int n_threads):
+    """The walk goes from i to j with the chance links[i, j] * pulls[j] / outflows[i].
+
+    Returns pulls, outflows, and the values of the symmetric matrix that has the walk's spectrum.
+    """
+    cdef Py_ssize_t n = links.n_rows, n_links = links.rows.starts[n]
+    if not n == links.n_columns == copies.shape[0]:
+        raise ValueError("the arrays do not match")
+    pulls, outflows, ends, values = np.empty(n), np.empty(n), np.empty(n), np.empty(n_links)
+    cdef BalanceJob job = BalanceJob(
+        links.rows, &copies[0], alpha, <double*>address_of(pulls), <double*>address_of(outflows),
+        <double*>address_of(ends), <double*>address_of(values))
+    cdef Team team = Team(n_threads, NULL, 0)
+    cdef double cost = <double>n_links / n * ELEMENT_COST
+    with nogil:
+        run_ranges(&team, find_pulls, &job, 0, n, 1, cost)
+        run_ranges(&team, find_outflows, &job, 0, n, 1, cost)
+        run_ranges(&team, scale_links, &job, 0, n, 1, cost)
+    return pulls, outflows, values
 
 
 cdef void step_from_rows(void* job, Py_ssize_t first, Py_ssize_t last,

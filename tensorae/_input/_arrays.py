@@ -100,10 +100,11 @@ def require_real_samples(X: Samples, name: str) -> None:
 
 def refuse_non_finite(rows: Rows, name: str = "X", *, allow_nan: bool = False) -> None:
     """Raise the error that names the first NaN or infinity, if there is one."""
-    if rows.dtype.kind != "f":
+    if rows.dtype.kind != "f" or rows.is_known_finite:
         return
     if fault := rows.total(partial(_first_fault, allow_nan=allow_nan), merge=_earlier):
         raise ValueError(f"{name} contains {fault}. Impute such values or drop their samples.")
+    rows.is_known_finite = not allow_nan
 
 
 def _earlier(fault: str, later: str) -> str:

@@ -43,6 +43,7 @@ class Rows:
 
     is_streamed = False  # too many to copy, or to keep more than a result for each
     has_random_access = True
+    is_known_finite = False  # once they have been scanned
     is_in_blocks = is_on_cluster = False  # of a Dask array; and whether a cluster holds them
     first_row: int | None = 0  # its number among the user's samples, if known; for messages
 
@@ -292,6 +293,15 @@ def mixed_groups(n_items: int, n_groups: int, rng: np.random.Generator) -> list[
     """Random groups, each with one item from every stretch of n_groups: fair to sorted data."""
     places = np.arange(-(-n_items // n_groups) * n_groups).reshape(-1, n_groups)
     return [group[group < n_items] for group in rng.permuted(places, axis=1).T]
+
+
+def drawn_rows(
+    n_rows: int, weights: Array | None, at_most: int, rng: np.random.Generator
+) -> Indices:
+    """The rising numbers of some random rows that have weight."""
+    counted = n_rows if weights is None else np.flatnonzero(weights)
+    n_counted = n_rows if weights is None else int(np.count_nonzero(weights))
+    return np.sort(rng.choice(counted, min(at_most, n_counted), replace=False))
 
 
 def by_owner(starts: Indices, chosen: Indices | slice) -> tuple[list[tuple[int, Indices]], Indices]:

@@ -44,6 +44,7 @@ from .._input import (
     read_samples,
     read_training_samples,
 )
+from .._matrices import sparse_kernel
 from .._runtime import require_memory, serial_blas, thread_count
 from ._neighbours import CelledPoints, SparsePoints
 from ._spectrum import leading_eigenpairs
@@ -270,15 +271,11 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         self, rows: Rows, places: Indices, k: int, rng: np.random.Generator, n_threads: int
     ) -> Array:
         """Set the eigenvalues, and return the walk's right eigenvectors."""
-        links, copies = self._links, np.bincount(places)
-        # The walk goes from i to j in proportion to links[i, j] * pull[j].
-        self._pull = copies / (links @ copies) ** self.alpha
-        outflow = links @ self._pull
+        links, copies = self._links, np.bincount(places).astype(np.float64)
+        self._pull, outflow, values = _core.kernels(np.float64).balance_links(
+            sparse_kernel(links, np.float64), copies, self.alpha, n_threads
+        )
         stationary = self._pull * outflow / (self._pull @ outflow)
-        ends = np.sqrt(self._pull / outflow)
-        values = np.repeat(ends, np.diff(links.indptr))
-        values *= ends[links.indices]
-        values *= links.data
         S = sp.csr_array((values, links.indices, links.indptr), shape=links.shape)
 
         # For a symmetric graph "strong" is the same, and needs no transpose.

@@ -177,8 +177,8 @@ class HybridFeatures(TransformerMixin, Composite):
             scores, is_blank = table.gather(self._scores)
             source = scores if self._is_chained else table.data
             blocks = [scores, self._fit_diffusion(source, seed), self._fit_network(source, seed)]
-            self._fit_balance(blocks, weights)
-            return rows, firsts, groups, learned, self._joined(blocks, is_blank)
+            limited = self._fit_balance(blocks, weights)
+            return rows, firsts, groups, learned, self._joined(limited, is_blank)
 
     def _checked_weights(self) -> Array | None:
         if all(getattr(self, name) == "drop" for name in BLOCKS):
@@ -246,12 +246,13 @@ class HybridFeatures(TransformerMixin, Composite):
             return None
         return np.asarray(self.autoencoder_.fit_transform(source))
 
-    def _fit_balance(self, blocks: list[Array | None], weights: Array | None) -> None:
+    def _fit_balance(self, blocks: list[Array | None], weights: Array | None) -> list[Array]:
+        """Returns the blocks that there are, each within its ball."""
         self.blocks_: dict[str, slice] = {}
         self._balls: list[Ball | None] = []
         # How far a row of counts lies from the centre says little but how rare its topic is.
         reach = 1.0 if self.normalization_ == "tfidf" else 2.0
-        means, factors, start = [], [], 0
+        limited, means, factors, start = [], [], [], 0
         for number, (name, block) in enumerate(zip(BLOCKS, blocks, strict=True)):
             if block is None:
                 continue
@@ -266,11 +267,13 @@ class HybridFeatures(TransformerMixin, Composite):
                 spread = np.sqrt(statistics.variance.sum())
                 mean, factor = statistics.mean, weights[number] / spread if spread else 0.0
             self._balls.append(ball)
+            limited.append(block)
             means.append(mean)
             factors.append(factor)
         if not means:
             raise ValueError("X has one distinct row (n_samples=1), too few for a diffusion map.")
         self._means, self._block_factors = np.concatenate(means), np.array(factors)
+        return limited
 
     # ---- Using the model ----
 
@@ -294,7 +297,10 @@ class HybridFeatures(TransformerMixin, Composite):
             blocks[1] = self._diffusion_block(self.diffusion_.transform(source))
         if self.autoencoder_ is not None:
             blocks[2] = np.asarray(self.autoencoder_.transform(source))
-        return self._joined(blocks, is_blank)
+        kept = zip((block for block in blocks if block is not None), self._balls, strict=True)
+        return self._joined(
+            [ball.limit(block) if ball else block for block, ball in kept], is_blank
+        )
 
     def _is_empty(self, rows: Rows) -> Array:
         if self.normalization_ != "tfidf":
@@ -334,13 +340,11 @@ class HybridFeatures(TransformerMixin, Composite):
         block = np.asarray(coordinates)
         return block / np.maximum(_lengths(block), 1e-30) if self._unit_rows else block
 
-    def _joined(self, blocks: list[Array | None], is_blank: Array) -> Array:
+    def _joined(self, blocks: list[Array], is_blank: Array) -> Array:
         out = np.empty((len(is_blank), len(self._means)), np.float32)
-        kept = (block for block in blocks if block is not None)
-        for block, span, ball, factor in zip(
-            kept, self.blocks_.values(), self._balls, self._block_factors, strict=True
+        for block, span, factor in zip(
+            blocks, self.blocks_.values(), self._block_factors, strict=True
         ):
-            block = ball.limit(block) if ball else block
             centred = block - self._means[span].astype(block.dtype)
             np.multiply(centred, block.dtype.type(factor), out=out[:, span], casting="same_kind")
         out[is_blank] = 0

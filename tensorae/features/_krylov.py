@@ -16,10 +16,10 @@ import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
 from .. import _core
+from .._dense import QUICK_UP_TO, falling_eigenpairs, full_svd
 from .._input import Array
 from .._matrices import padded_copy, padded_zeros
 from .._runtime import require_memory
-from ._dense import QUICK_UP_TO, falling_eigenpairs, full_svd
 from ._operators import Matrix
 
 Product: TypeAlias = Callable[[Array, Array], None]

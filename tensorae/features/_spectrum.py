@@ -14,10 +14,10 @@ import scipy.sparse as sp
 from scipy.linalg import eigh
 
 from .. import _core
+from .._dense import largest_eigenpairs
 from .._input import Array, Indices, Rows
 from .._matrices import gram_matrix, padded_copy, padded_zeros, sparse_kernel
 from .._runtime import require_memory
-from ._dense import largest_eigenpairs
 
 _MOST_PRODUCTS = 200_000
 _FEWEST_SPARE = 10

@@ -10,11 +10,11 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from .._columns import column_statistics, unit_factor
+from .._dense import falling_eigenpairs
 from .._estimator import Seed, draw_seed
 from .._input import Array, Samples, as_rows, result_type
 from .._matrices import padded_copy
 from .._runtime import serial_blas, thread_count
-from ._dense import falling_eigenpairs
 from ._krylov import (
     EPSILON,
     Basis,

@@ -89,8 +89,13 @@ def describe_clusters(
     sums, sizes = group_sums(rows, groups, len(distinct), None, n_threads)
     excess = (sums / sizes - sums.sum(axis=0) / rows.n_rows) / spreads
     described = ClusterTable()
-    for label, size, scores in zip(distinct.tolist(), sizes[:, 0], excess, strict=True):
-        high = np.flatnonzero(scores > max(1e-9, scores.max() / 20))
+    last = max(0, rows.n_columns - int(n_columns))
+    bars = np.maximum(excess.max(axis=1, keepdims=True) / 20, 1e-9)
+    are_high = (excess > bars) & (excess >= np.partition(excess, last, axis=1)[:, last, None])
+    for label, size, scores, is_high in zip(
+        distinct.tolist(), sizes[:, 0], excess, are_high, strict=True
+    ):
+        high = is_high.nonzero()[0]
         best = high[np.argsort(-scores[high], kind="stable")[:n_columns]]
         columns = tuple(f"x{j}" if known is None else known[j] for j in best)
         described.append(Cluster(label, int(size), columns, tuple(scores[best].tolist())))

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import aslinearoperator
 
 from .._columns import ColumnStatistics
-from .._input import Array, Rows
+from .._input import Array, Rows, drawn_rows
 from ..features import lanczos_svd
 from ._lattice import Lattice
 
@@ -21,12 +21,8 @@ def principal_plane(
     rows: Rows, weights: Array | None, mean: Array, rng: np.random.Generator, n_threads: int
 ) -> Array:
     """The two leading principal axes, as long as their standard deviations, from a sample."""
-    n_counted = rows.n_rows if weights is None else int(np.count_nonzero(weights))
     most = _PLANE_ROWS if rows.is_sparse else max(64, _PLANE_ELEMENTS // rows.n_columns)
-    chosen = np.arange(min(n_counted, most, _PLANE_ROWS))
-    if len(chosen) < n_counted:
-        chosen = np.sort(rng.choice(n_counted, len(chosen), replace=False))
-    chosen = chosen if weights is None else np.flatnonzero(weights)[chosen]
+    chosen = drawn_rows(rows.n_rows, weights, min(most, _PLANE_ROWS), rng)
     shares = np.ones(len(chosen)) if weights is None else weights[chosen]
     roots, sample = np.sqrt(shares / shares.sum())[:, None], rows.copy_of(chosen)
     if rows.is_sparse:

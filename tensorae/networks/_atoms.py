@@ -6,10 +6,13 @@ From a random start instead, many units die or stay alike.
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from .._groups import group_sums
 from .._input import Array, Rows, spans
+from .._runtime import for_each
 from ._layers import DenseLayer
 from ._projection import Projection
 
@@ -27,12 +30,16 @@ def start_from_atoms(layer: DenseLayer, patches: Array, seed: int, n_threads: in
     atoms = _unit_rows(atoms + 0.1 * layer.matrix.T.astype(np.float64))
     winners, gains = np.empty(len(patches), np.intp), np.empty(len(patches))
     scaling = np.zeros(size), np.full(size, 1 / spread)
+
+    def assign(respond: Projection, span: slice, n_threads: int) -> None:
+        responses = respond.apply(Rows(patches[span]), n_threads)
+        winners[span] = np.abs(responses).argmax(axis=1)
+        gains[span] = responses[np.arange(len(responses)), winners[span]]
+
+    parts = list(spans(len(patches), max(64, 2**18 // n_atoms)))
     for _ in range(_N_PASSES):
         respond = Projection(atoms.T, *scaling, layer.dtype, for_sparse=False)
-        for span in spans(len(patches), max(64 * n_threads, 2**18 // n_atoms)):
-            responses = respond.apply(Rows(patches[span]), n_threads)
-            winners[span] = np.abs(responses).argmax(axis=1)
-            gains[span] = responses[np.arange(len(responses)), winners[span]]
+        for_each(partial(assign, respond), parts, n_threads)
         sums = group_sums(Rows(patches), winners, n_atoms, gains / spread, n_threads)[0]
         atoms = _unit_rows(atoms + sums)
     layer.matrix[...] = atoms.T

@@ -275,7 +275,7 @@ class TensorClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfo
             n_epochs = int(np.clip(_WIDE_PRETRAINING_ROWS // everything.rows.n_rows, 1, 50))
             template, n_steps = TensorAutoencoder([width], n_epochs=n_epochs), _STEPS_ON_WIDE_ROWS
         encoder = self._pretrained(template, labelled, everything, seed)
-        if hasattr(given, "sample_shape_"):
+        if hasattr(given, "sample_shape_") and everything.rows is labelled.rows:
             encoder._check_continuation(labelled)
         self.encoders_, self._features = [encoder], None
         examples = labelled.merged(encoder._solver().batch_size)

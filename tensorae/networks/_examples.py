@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._input import Array, Indices, Rows, mixed_groups, read_ahead, refuse_non_finite
+from .._input import Array, Indices, Rows, drawn_rows, mixed_groups, read_ahead, refuse_non_finite
 
 _MOST_MERGED_ELEMENTS = 2**16
 _FEWEST_VALIDATION_ROWS = 10
@@ -43,10 +43,7 @@ class Examples:
         return Examples(rows, weights, labels)
 
     def drawn(self, at_most: int, seed: int) -> Indices:
-        """The rising numbers of some random rows that have weight."""
-        counted = self.rows.n_rows if self.weights is None else np.flatnonzero(self.weights)
-        n = min(at_most, len(self.counted()))
-        return np.sort(np.random.default_rng(seed).choice(counted, n, replace=False))
+        return drawn_rows(self.rows.n_rows, self.weights, at_most, np.random.default_rng(seed))
 
     def split(self, fraction: float, seed: int) -> tuple[Chosen, Chosen]:
         """Training and validation rows. The latter are none if too few to judge by."""
@@ -106,9 +103,9 @@ class Stream:
     def split(self, n_held: int, rng: np.random.Generator) -> tuple[Stream, Stream]:
         rows, weights = self.examples.rows, self.examples.weights
         most = n_held if rows.is_sparse else _MOST_COPIED_ELEMENTS // rows.n_columns
-        n_held = min(n_held, max(most, _FEWEST_VALIDATION_ROWS))
-        held = np.sort(rng.choice(len(self), n_held, replace=False))
-        held = held if weights is None else np.flatnonzero(weights)[held]
+        held = drawn_rows(
+            rows.n_rows, weights, min(n_held, max(most, _FEWEST_VALIDATION_ROWS)), rng
+        )
         return Stream(self.examples, held), Stream(self.examples.of(rows.subset(held), held))
 
     def windows(self, rng: np.random.Generator | None) -> Iterator[tuple[Examples, Indices]]:

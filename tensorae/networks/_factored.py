@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from .. import _core
+from .._dense import falling_eigenpairs
 from .._input import Array, Shape, spans
 from .._runtime import serial_blas
 from ._examples import Examples
@@ -148,7 +149,7 @@ def _mode_bases(
 def _leading_axes(fibres: Array, rank: int, rng: np.random.Generator) -> Array:
     """The rows' right singular vectors, as columns; for a long mode, those of some of the rows."""
     if fibres.shape[1] <= _LONGEST_GRAM:
-        return np.linalg.eigh((fibres.T @ fibres).astype(np.float64))[1][:, ::-1][:, :rank]
+        return falling_eigenpairs((fibres.T @ fibres).astype(np.float64))[1][:, :rank]
     some = fibres[rng.permutation(len(fibres))[:_LONGEST_GRAM]]
     axes = some.T @ _leading_axes(some.T, rank, rng)
     return np.linalg.qr(np.hstack([axes, rng.normal(size=(len(axes), rank - axes.shape[1]))]))[0]

@@ -42,14 +42,8 @@ class Geometry:
         is_channel: tuple[bool, ...] | None = None,
     ) -> Geometry:
         """From the arguments, with defaults for those that are None."""
-        shape, channels = rows.sample_shape, list(is_channel or channel_modes(rows))
-        if np.iterable(patch_shape) and not is_channel:
-            given = as_shape(patch_shape, "patch_shape")
-            if len(given) == len(shape):
-                whole = [side == length for side, length in zip(given, shape, strict=True)]
-                channels = whole if not all(whole) else channels
-            elif len(given) != channels.count(False):
-                channels = [mode >= len(given) for mode in range(len(shape))]
+        shape = rows.sample_shape
+        channels = list(is_channel) if is_channel else _channels_of(rows, patch_shape)
         kind = min(channels.count(False), len(_CELLS)) - 1
 
         def per_mode(value: ShapeLike | None, name: str, whole: Shape, default: list[int]) -> Shape:
@@ -141,3 +135,15 @@ class Geometry:
             segments, cells = np.add.outer(segments * n, own).ravel(), sp.kron(cells, means, "csr")
         order, starts = np.argsort(segments, kind="stable"), np.cumsum(np.bincount(segments))
         return self.corners()[order], np.append(0, starts), sp.csr_array(cells)
+
+
+def _channels_of(rows: Rows, patch_shape: ShapeLike | None) -> list[bool]:
+    """The modes that a patch covers whole, or leaves out; if it does not tell, the data does."""
+    shape = rows.sample_shape
+    given = as_shape(patch_shape, "patch_shape") if np.iterable(patch_shape) else ()
+    if len(given) == len(shape) and given != shape:
+        return [side == length for side, length in zip(given, shape, strict=True)]
+    channels = channel_modes(rows)
+    if len(given) in (0, len(shape), channels.count(False)):
+        return channels
+    return [mode >= len(given) for mode in range(len(shape))]

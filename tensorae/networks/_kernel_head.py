@@ -5,24 +5,23 @@ Its leave-one-out errors come in closed form, so every row can serve as a valida
 
 from __future__ import annotations
 
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
-from scipy.linalg.lapack import spotrf, strtri
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from .. import _core
 from .._input import Array, Rows, spans
 from .._runtime import for_each, serial_blas
+from ._cholesky import Cholesky
 from ._examples import Examples
 from ._projection import Projection
 
 # Beside a kernel of 1 on the diagonal. Less would drown in the rounding of float32.
 RIDGES = 0.005, 0.025, 0.1
-_BAND = 512  # rows or columns that are handled at a time
+_BAND = 512  # columns that are computed at a time
 
 
 class GaussianKernel:
@@ -91,7 +90,7 @@ class KernelHead:
         K = kernel.lower_triangle(n_threads)
         K[np.diag_indices(len(K))] = 1 + trial.ridge / weights
         with serial_blas(), ThreadPoolExecutor(n_threads) as pool:
-            solution = _solve(K, targets, pool)
+            solution = Cholesky(K, pool).solve(targets).astype(np.float64)
         return cls(kernel, trial.sharpness * solution, trial.sharpness * shares)
 
     def logits(self, X: Array, n_threads: int) -> Array:
@@ -122,8 +121,8 @@ def best_trial(
     def tried(ridge: float) -> Trial:
         system = K.copy()
         system[np.diag_indices(len(K))] = 1 + ridge / weights
-        inverse = _inverse_factor(system)
-        errors = inverse.T @ (inverse @ targets) / np.einsum("ij,ij->j", inverse, inverse)[:, None]
+        factor = Cholesky(system, pool)
+        errors = factor.solve(targets) / factor.inverse_diagonal()[:, None]
         scores = targets - errors + shares
 
         def log_loss(sharpness: float) -> float:
@@ -133,35 +132,4 @@ def best_trial(
         return Trial(float(best.fun), ridge, float(best.x))
 
     with serial_blas(), ThreadPoolExecutor(n_threads) as pool:
-        return min(pool.map(tried, ridges), key=lambda trial: trial.loss)
-
-
-def _inverse_factor(lower: Array) -> Array:
-    """The inverse of the Cholesky factor. The matrix is overwritten."""
-    factor = spotrf(lower.T, lower=False, overwrite_a=True)[0]
-    return strtri(factor, lower=False, overwrite_c=True)[0].T
-
-
-def _solve(K: Array, targets: Array, pool: Executor) -> Array:
-    """By Cholesky's method, in place and band by band.
-
-    LAPACK's own threads would not give the same bits at every count, nor let Ctrl-C through.
-    """
-    bands = list(spans(len(K), _BAND))
-    inverses: list[Array] = []
-
-    def reduced(band: slice, rows: slice) -> Array:
-        return K[rows, band] - K[rows, : band.start] @ K[band, : band.start].T
-
-    def factorise(band: slice, rows: slice) -> None:
-        K[rows, band] = reduced(band, rows) @ inverses[-1].T
-
-    for place, band in enumerate(bands):
-        inverses.append(_inverse_factor(reduced(band, band)))
-        list(pool.map(partial(factorise, band), bands[place + 1 :]))
-    x = targets.copy()
-    for band, inverse in zip(bands, inverses, strict=True):
-        x[band] = inverse @ (x[band] - K[band, : band.start] @ x[: band.start])
-    for band, inverse in zip(bands[::-1], inverses[::-1], strict=True):
-        x[band] = inverse.T @ (x[band] - K[band.stop :, band].T @ x[band.stop :])
-    return x.astype(np.float64)
+        return min(map(tried, ridges), key=lambda trial: trial.loss)

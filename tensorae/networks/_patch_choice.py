@@ -90,8 +90,8 @@ class Judge:
         return self._trial(replace(self.examples, rows=Rows(centred.astype(np.float32)))).loss
 
     def _try(self, encoders: list[PatchAutoencoder], is_mirrored: bool, codes: Array) -> Candidate:
-        features = PatchFeatures.for_codes(encoders, is_mirrored, codes)
-        levels = np.rint(features.of_codes(codes)).astype(np.uint8)
+        features = PatchFeatures.for_codes(encoders, is_mirrored, codes, self.n_threads)
+        levels = features.bytes_of_codes(codes, self.n_threads)
         examples = replace(self.examples, rows=Rows(levels))
         return Candidate(features, codes, examples, self._trial(examples))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._columns import column_statistics
 from .._input import BLOCK_ELEMENTS, Array, Rows, spans
 from .._runtime import for_each, thread_count
 from ._patches import PatchAutoencoder
@@ -27,9 +28,10 @@ class PatchFeatures:
 
     @classmethod
     def for_codes(
-        cls, encoders: list[PatchAutoencoder], is_mirrored: bool, codes: Array
+        cls, encoders: list[PatchAutoencoder], is_mirrored: bool, codes: Array, n_threads: int
     ) -> PatchFeatures:
-        mean, spread = codes.mean(axis=0), codes.std(axis=0)
+        statistics = column_statistics(Rows(codes), None, n_threads)
+        mean, spread = np.array([statistics.mean, np.sqrt(statistics.variance)], codes.dtype)
         spread += 0.2 * spread.mean() + 1e-4 * np.abs(mean).mean() + 1e-20  # some hardly ever fire
         factor = _LEVELS_IN_A_DEVIATION / spread
         return cls(encoders, is_mirrored, _MEAN_LEVEL - mean * factor, factor)
@@ -38,6 +40,15 @@ class PatchFeatures:
         levels = codes * self.factor
         levels += self.offset
         return levels.clip(0, 255, out=levels)
+
+    def bytes_of_codes(self, codes: Array, n_threads: int) -> Array:
+        out = np.empty(codes.shape, np.uint8)
+
+        def fill(span: slice, _n_threads: int) -> None:
+            out[span] = _rounded(self.of_codes(codes[span]))
+
+        for_each(fill, list(spans(len(codes), max(1, 2**17 // codes.shape[1]))), n_threads)
+        return out
 
     def standardised(self, levels: Array) -> Array:
         return (levels - _MEAN_LEVEL) / _LEVELS_IN_A_DEVIATION
@@ -58,15 +69,20 @@ class PatchFeatures:
 
         def fill(span: slice, n_threads: int) -> None:
             for part, levels in self.parts(rows.shaped(span, rows.copy_of(span)), n_threads):
-                out[span][part] = np.rint(levels, out=levels)
+                out[span][part] = _rounded(levels)
 
         step = max(1, min(128, BLOCK_ELEMENTS // rows.n_columns))
         for_each(fill, list(spans(rows.n_rows, step)), thread_count(n_threads))  # maybe on a worker
         return out
 
 
+def _rounded(levels: Array) -> Array:
+    return np.rint(levels, out=levels)
+
+
 def joined_codes(encoders: list[PatchAutoencoder], rows: Rows, n_threads: int) -> Array:
-    return np.hstack([encoder._features(rows, n_threads) for encoder in encoders])
+    codes = [encoder._features(rows, n_threads) for encoder in encoders]
+    return codes[0] if len(codes) == 1 else np.hstack(codes)
 
 
 def mirror_images(rows: Rows, encoder: PatchAutoencoder) -> Rows:

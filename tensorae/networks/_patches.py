@@ -7,13 +7,13 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from scipy.linalg import eigh
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval
 
 from .. import _core
 from .._columns import column_statistics
+from .._dense import falling_eigenpairs
 from .._estimator import (
     COUNT,
     POSITIVE,
@@ -263,7 +263,7 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
         gram = gram_matrix(Rows(patches), None, self._dtype, n_threads, scaling)
         self._covariance, self._whitening = gram / len(patches), None
         if self.whitening_floor is not None:
-            values, vectors = eigh(self._covariance, driver="evd", check_finite=False)
+            values, vectors = falling_eigenpairs(self._covariance)
             gains = (np.maximum(values, 0) + self.whitening_floor) ** -0.5
             self._whitening = (vectors * gains) @ vectors.T
 

@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 import tensorae as ta
 from tensorae import PatchAutoencoder, TensorAutoencoder, TensorClassifier
 from tensorae._input import Rows
-from tensorae.networks import _kernel_head
+from tensorae.networks import _cholesky, _kernel_head
 from tensorae.networks._examples import Examples
 
 
@@ -145,6 +145,7 @@ def test_rows_without_weight_play_no_part_in_a_patch_classifier(rng):
 
 def test_the_kernel_head_is_ridge_regression_and_its_trial_leaves_rows_out(rng, monkeypatch):
     monkeypatch.setattr(_kernel_head, "_BAND", 16)
+    monkeypatch.setattr(_cholesky, "_BAND_ROWS", (16, 16))
     y, weights = rng.integers(3, size=70), rng.random(70) + 0.1
     X = (rng.integers(200, size=(70, 40)) + 20 * y[:, None]).astype(np.uint8)
     examples = Examples(Rows(X), weights, y)

@@ -205,8 +205,8 @@ def test_foreign_and_newer_files_are_named_as_such(X, path):
     ta.save(ta.LanczosSVD(1).fit(X), path)
     with safe_open(path, "np") as file:
         arrays, metadata = load_file(path), file.metadata()
-    save_file(copy.deepcopy(arrays), path, {**metadata, "version": "2"})
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    save_file(copy.deepcopy(arrays), path, {**metadata, "version": "99"})
+    with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         ta.load(path)
     save_file({"weights": np.ones(3)}, path)
     with pytest.raises(ValueError, match="not a tensorae model"):

@@ -1,72 +1,47 @@
-"""The calls that calls.py times, on generated inputs of odd shapes that nothing was tuned to."""
+"""For calls.py: the tensor algebra, and the parts of the second paper."""
 
-import pickle
+import copy
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import algebra
-import datasets
 import diffusion
 import faiss
 import fastersom
 import network_peers
 import numpy as np
 import pandas as pd
-import patch_peers
 import pipeline
 import recommender
 import scipy.sparse as sp
 import som
 import torch
-from autoencoder import training_flop
+from call_inputs import (
+    BYTES,
+    FORTRAN,
+    FRAME,
+    IMAGES,
+    MEDIUM,
+    SMALL,
+    SPARSE,
+    TALL,
+    WIDE,
+    Case,
+    as_float32,
+    case,
+    flat,
+    label,
+)
 from factored import smooth_bytes
-from file_sets import scratch_folder
-from harness import Call
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse.linalg import svds
+from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.kernel_ridge import KernelRidge
+from sklearn.preprocessing import normalize
 
 import tensorae as ta
-
-
-@dataclass
-class Case:
-    call: str
-    input: str
-    ours: Call
-    peers: dict[str, Call]
-    flop: float = 0  # or bytes moved, whichever bounds the job; neither for a mixed one
-    n_bytes: float = 0
-
-
-def label(X: object) -> str:
-    kind = "sparse" if sp.issparse(X) else "DataFrame" if isinstance(X, pd.DataFrame) else X.dtype
-    order = ", F" * (isinstance(X, np.ndarray) and not X.flags.c_contiguous)
-    return f"{'x'.join(map(str, X.shape))} {kind}{order}"
-
-
-def case(call: str, X: object, ours: Call, flop: float = 0, n_bytes: float = 0, **peers) -> Case:
-    calls = {name: partial(peer, X) for name, peer in peers.items()}
-    return Case(call, label(X), partial(ours, X), calls, flop, n_bytes)
-
-
-def as_float32(X: object) -> np.ndarray:
-    return np.ascontiguousarray(X, np.float32).reshape(len(X), -1)
-
-
-table = datasets.clustered_table
-SMALL, MEDIUM, TALL = np.float64(table(211, 37)), table(9001, 203), table(150_001, 23)
-WIDE, FORTRAN = np.float64(table(307, 4001)), np.asfortranarray(MEDIUM, np.float64)
-FRAME = pd.DataFrame(np.float64(table(5003, 61))).add_prefix("c")
-IMAGES, SPARSE = smooth_bytes(2049, (21, 23, 3)), datasets.topic_counts(20_011, 1503, 40)
-BYTES = IMAGES.reshape(len(IMAGES), -1)
-
-
-def flat(X: np.ndarray) -> np.ndarray:
-    return X.reshape(len(X), -1)
+from tensorae.recommend._evaluation import hide_tags, ranking_quality
 
 
 def algebra_cases() -> Iterator[Case]:
@@ -102,6 +77,18 @@ def algebra_cases() -> Iterator[Case]:
     yield case("tensor_index", places, partial(ta.tensor_index, shape=shape), NumPy=peer)
     peer = partial(np.ravel_multi_index, dims=shape)
     yield case("flat_index", index, partial(ta.flat_index, shape=shape), NumPy=peer)
+    tensor, peer = places[:83_167].reshape(7, 109, 109), partial(np.ravel, order="F")
+    yield case("tensor_to_vec", tensor, partial(ta.tensor_to_vec, order="F"), NumPy=peer)
+    ours, peer = (partial(f, shape=tensor.shape) for f in (ta.vec_to_tensor, np.reshape))
+    yield case("vec_to_tensor", tensor.ravel(), ours, NumPy=peer)
+
+    def kronecker():
+        gaps = [np.subtract.outer(range(n), range(n)) for n in (21, 23, 3)]
+        bands = [sp.coo_array(np.exp(-(gap**2) / 2) * (abs(gap) <= 8)) for gap in gaps]
+        return sp.kron(sp.kron(bands[0] / (2 * np.pi), bands[1], "coo"), bands[2], "csr")
+
+    ours = ta.TensorMetric((21, 23, 3)).to_sparse
+    yield Case("TensorMetric.to_sparse", "21x23x3", ours, {"SciPy": kronecker})
 
 
 def golub_kahan(A: np.ndarray, k: int = 25) -> None:
@@ -139,6 +126,12 @@ def svd_cases() -> Iterator[Case]:
         yield case("bidiagonalize", A, partial(ta.bidiagonalize, k=25), NumPy=golub_kahan)
 
 
+def extended(rows: object, points: np.ndarray, embedding: np.ndarray) -> np.ndarray:
+    squares, ids = faiss.knn(as_float32(rows), points, 15)
+    steps = np.exp(-squares / squares[:, 6:7])
+    return np.einsum("nk,nkc->nc", steps / steps.sum(1)[:, None], embedding[ids])
+
+
 def diffusion_cases() -> Iterator[Case]:
     for X in SMALL, FRAME, TALL[:30_011]:
         model, points = ta.DiffusionMap(9, random_state=0), as_float32(X)
@@ -149,15 +142,10 @@ def diffusion_cases() -> Iterator[Case]:
         def glued(X, search=search):
             return diffusion.glued(as_float32(X), search, 9)
 
-        def extended(rows, model=model, points=points):
-            squares, ids = faiss.knn(as_float32(rows), points, 15)
-            steps = np.exp(-squares / squares[:, 6:7])
-            return np.einsum("nk,nkc->nc", steps / steps.sum(1)[:, None], model.embedding_[ids])
-
         yield case("DiffusionMap.fit", X, model.fit, faiss=glued)
-        model.fit(X)
+        peer = partial(extended, points=points, embedding=model.fit(X).embedding_)
         for rows in X[:1] * 1.01, X[:1024] * 1.01:
-            yield case("DiffusionMap.transform", rows, model.transform, faiss=extended)
+            yield case("DiffusionMap.transform", rows, model.transform, faiss=peer)
 
 
 def map_cases() -> Iterator[Case]:
@@ -185,6 +173,49 @@ def map_cases() -> Iterator[Case]:
             for name in "quantization_error", "topographic_error":
                 call = getattr(ours, name)
                 yield case(f"SelfOrganizingMap.{name}", X, call, flop, fastersom=theirs(name))
+        if X is MEDIUM:
+            yield from minor_map_cases(ours, other, X)
+
+
+def minor_map_cases(
+    ours: ta.SelfOrganizingMap, other: fastersom.SOM, X: np.ndarray
+) -> Iterator[Case]:
+    nodes, places = np.float32(ours.prototypes_), ours.positions_
+    flop, H = 2 * X.size * len(nodes), np.float32(np.exp(-cdist(places, places, "sqeuclidean")))
+
+    def winners(X):
+        return faiss.knn(X, nodes, 1)[1][:, 0]
+
+    def imputed(X):
+        is_known, filled = ~np.isnan(X), np.nan_to_num(X)
+        best = (np.float32(is_known) @ (nodes**2).T - 2 * filled @ nodes.T).argmin(axis=1)
+        return np.where(is_known, X, nodes[best])
+
+    def epoch(X):
+        won = winners(X)
+        members = sp.csc_array((np.ones(len(X), "f"), won, np.arange(len(X) + 1)), (len(H), len(X)))
+        moved = (
+            H
+            @ (members @ X)
+            / (H @ np.float32(np.bincount(won, minlength=len(H))) + 1e-30)[:, None]
+        )
+        return faiss.knn(X, moved, 1)  # for the labels
+
+    name = "SelfOrganizingMap"
+    yield case(f"{name}.transform", X, ours.transform, flop, faiss=lambda X: places[winners(X)])
+    yield case(f"{name}.hits", X, ours.hits, flop, faiss=lambda X: np.bincount(winners(X)))
+    yield case(
+        f"{name}.score_samples",
+        X,
+        ours.score_samples,
+        flop,
+        faiss=lambda X: -(faiss.knn(X, nodes, 1)[0] ** 0.5),
+    )
+    gappy = np.where(np.arange(X.size).reshape(X.shape) % 11, X, np.nan)
+    yield case(f"{name}.impute", gappy, ours.impute, 2 * flop, NumPy=imputed)
+    yield Case(f"{name}.umatrix", "17x17 of 203", ours.umatrix, {"fastersom": other.distance_map})
+    for rows in X[:65], X[:2001]:
+        yield case(f"{name}.partial_fit", rows, copy.deepcopy(ours).partial_fit, faiss=epoch)
 
 
 def clustering_cases() -> Iterator[Case]:
@@ -210,6 +241,22 @@ def clustering_cases() -> Iterator[Case]:
         yield case("TwoLevelClustering.predict", X, model.predict, faiss=predict)
         ours = partial(ta.describe_clusters, labels=model.labels_)
         yield case("describe_clusters", X, ours, pandas=described)
+
+    def cut(tree=model.linkage_matrix_, leaves=model._leaf_of_node, winners=model.som_.labels_):
+        return fcluster(tree, 13, "maxclust")[leaves][winners]
+
+    yield Case("TwoLevelClustering.cut", label(X), partial(model.cut, 13), {"SciPy": cut})
+
+    def distinctive(X, labels=np.arange(SPARSE.shape[0]) % 30):  # noqa: B008
+        members = sp.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
+        means = (members @ TfidfTransformer(sublinear_tf=True).fit_transform(X)).toarray()
+        return np.argsort(means.mean(axis=0) - means)[:, :5]
+
+    ours = partial(ta.describe_clusters, labels=np.arange(SPARSE.shape[0]) % 30)
+    yield case("describe_clusters", SPARSE, ours, sklearn=distinctive)
+
+
+def feature_cases() -> Iterator[Case]:
     for X in FRAME[:401].to_numpy(), MEDIUM, SPARSE:
 
         def features(X):
@@ -222,13 +269,17 @@ def clustering_cases() -> Iterator[Case]:
         ours = ta.HybridFeatures(random_state=0).fit_transform
         yield case("HybridFeatures.fit_transform", X, ours, glued=features)
 
-    def distinctive(X, labels=np.arange(SPARSE.shape[0]) % 30):  # noqa: B008
-        members = sp.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
-        means = (members @ TfidfTransformer(sublinear_tf=True).fit_transform(X)).toarray()
-        return np.argsort(means.mean(axis=0) - means)[:, :5]
+    model, pca = ta.HybridFeatures(random_state=0).fit(MEDIUM), PCA(50, random_state=0)
+    scores, embedding = pca.fit_transform(MEDIUM), np.float32(model.diffusion_.embedding_)
+    encode = network_peers.encoders(model.autoencoder_, False)["PyTorch float32"]
 
-    ours = partial(ta.describe_clusters, labels=np.arange(SPARSE.shape[0]) % 30)
-    yield case("describe_clusters", SPARSE, ours, sklearn=distinctive)
+    def joined(X):
+        own = pca.transform(X)
+        blocks = own, normalize(extended(own, scores, embedding)), encode(own)
+        return np.hstack([(block - 0.1) * 0.5 for block in blocks])  # as if centred and weighted
+
+    for rows in MEDIUM[:1] * 1.01, MEDIUM[:1024] * 1.01:
+        yield case("HybridFeatures.transform", rows, model.transform, glued=joined)
 
 
 def recommender_cases() -> Iterator[Case]:
@@ -254,123 +305,24 @@ def recommender_cases() -> Iterator[Case]:
     for rows in X[:1], X[:33], X[:1024]:
         yield case("TagRecommender.recommend", rows, model.recommend, glued=blended)
 
+    def named(X):
+        return [[names[j] for j in row] for row in blended(X)[1].tolist()]
 
-def _eager_and_jax(peers: dict) -> dict:
-    """Compiling PyTorch for every case would take long; bench/autoencoder.py does it for some."""
-    return {name.split()[0]: peer for name, peer in peers.items() if "compile" not in name}
+    def evaluated(X):
+        shown, hidden = hide_tags(X, 0.5, np.random.default_rng(0))
+        return ranking_quality(blended(shown)[1].numpy(), hidden)
 
-
-def network_cases() -> Iterator[Case]:
-    for X, widths, batch_size, n_epochs in (
-        (SMALL, [19], 1, 3),
-        (SMALL, [19, 7], 16, 30),
-        (MEDIUM, [67], 16, 1),
-        (FORTRAN, [301, 33], 1024, 3),
-        (IMAGES, [333], 100, 2),
-        (SPARSE, [97], 256, 1),
-    ):
-        model = ta.TensorAutoencoder(widths, n_epochs=n_epochs, batch_size=batch_size).fit(X)
-        recipe = network_peers.Recipe.of(model)
-        peers = {k: p.fit for k, p in _eager_and_jax(network_peers.trainers(recipe, False)).items()}
-        flop = training_flop(recipe, X.shape[0])
-        fit = case("TensorAutoencoder.fit", X, model.fit, flop, **peers)
-        fit.input += f", batch {batch_size}"
-        yield fit
-        if X is not MEDIUM and X is not IMAGES:
-            continue
-        peers, n_weights = (
-            _eager_and_jax(network_peers.encoders(model, False)),
-            model.weights_[0].size,
-        )
-        for rows in X[:1], X[:33], X[:1024]:
-            yield case(
-                "TensorAutoencoder.transform",
-                rows,
-                model.transform,
-                2 * n_weights * len(rows),
-                **peers,
-            )
-        W, b = torch.tensor(model.weights_[1]), torch.tensor(model.biases_[1]).ravel()
-        offset, scale = (torch.tensor(np.float32(a)).ravel() for a in (model.offset_, model.scale_))
-
-        def decode(codes, W=W, b=b, offset=offset, scale=scale):
-            return torch.addcmul(offset, torch.addmm(b, torch.from_numpy(codes), W.T), scale)
-
-        def errors(X, encode=peers["PyTorch"], decode=decode):
-            return decode(encode(X)).sub_(torch.from_numpy(X).flatten(1)).square_().mean(1)
-
-        flop, codes = 2 * n_weights * len(X), model.transform(X)
-        yield case(
-            "TensorAutoencoder.inverse_transform",
-            codes,
-            model.inverse_transform,
-            flop,
-            PyTorch=decode,
-        )
-        yield case(
-            "TensorAutoencoder.reconstruction_error",
-            X,
-            model.reconstruction_error,
-            2 * flop,
-            PyTorch=errors,
-        )
+    names = model.tag_names_ = [f"tag {j}" for j in range(X.shape[1])]
+    yield case("TagRecommender.recommend_names", X[:33], model.recommend_names, glued=named)
+    yield case("TagRecommender.evaluate", X[:1024], model.evaluate, glued=evaluated)
 
 
-def patch_cases() -> Iterator[Case]:
-    for X, n_filters in (IMAGES, 150), (smooth_bytes(65, (9, 25, 19)), 70):
-        model = ta.PatchAutoencoder(n_filters=n_filters, random_state=0).fit(X)
-        yield case("PatchAutoencoder.fit", X, model.fit, PyTorch=partial(patch_peers.fit, model))
-        encode = patch_peers.encoders(model, False)["PyTorch"]
-        for rows in X[:1], X[:257]:
-            flop = len(rows) * len(model._geometry.corners()) * model.filters_.size
-            yield case("PatchAutoencoder.transform", rows, model.transform, flop, PyTorch=encode)
-
-    y, encoder = np.arange(len(IMAGES)) % 7, ta.PatchAutoencoder(n_filters=150).fit(IMAGES)
-    ours = ta.TensorClassifier(encoder, mirror=False)
-    encode, peer = patch_peers.encoders(encoder, False)["PyTorch"], KernelRidge(kernel="rbf")
-
-    def fit(X):
-        """With three ridges tried on held-out rows, as ours tries them."""
-        features, targets = encode(X), np.eye(7, dtype=np.float32)[y]
-        for ridge in 0.005, 0.025, 0.1:
-            peer.set_params(alpha=ridge).fit(features[:1200], targets[:1200]).predict(
-                features[-300:]
-            )
-        return peer.fit(features, targets)
-
-    yield case("TensorClassifier.fit", IMAGES, partial(ours.fit, y=y), glued=fit)
-    ours.fit(IMAGES, y), fit(IMAGES)
-    for rows in IMAGES[:1], IMAGES[:1024]:
-        yield case(
-            "TensorClassifier.predict", rows, ours.predict, glued=lambda X: peer.predict(encode(X))
-        )
-
-
-def file_cases() -> Iterator[Case]:
-    """Pickle neither checks nor flushes anything."""
-    model, folder = ta.TensorAutoencoder([1001], n_epochs=0).fit(IMAGES), scratch_folder()
-    ours, theirs = folder / "model.tae", folder / "model.pickle"
-    save, dump = partial(ta.save, model, ours), lambda: theirs.write_bytes(pickle.dumps(model))
-    save(), dump()
-    yield Case("save", "12 MB", save, {"pickle": dump})
-    yield Case(
-        "load",
-        "12 MB",
-        partial(ta.load, ours),
-        {"pickle": lambda: pickle.loads(theirs.read_bytes())},
-    )
-
-
-def cases() -> Iterator[Case]:
-    for group in (
-        algebra_cases,
-        svd_cases,
-        diffusion_cases,
-        map_cases,
-        clustering_cases,
-        recommender_cases,
-        network_cases,
-        patch_cases,
-        file_cases,
-    ):
-        yield from group()
+GROUPS = (
+    algebra_cases,
+    svd_cases,
+    diffusion_cases,
+    map_cases,
+    clustering_cases,
+    feature_cases,
+    recommender_cases,
+)

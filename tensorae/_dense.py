@@ -1,4 +1,4 @@
-"""LAPACK's decompositions of the solvers' small dense matrices, which are not always small."""
+"""LAPACK's decompositions of dense matrices that are usually small, but not always."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dsyevx
 
-from .._input import Array
+from ._input import Array
 
 QUICK_UP_TO = 700  # rows of a matrix whose decomposition takes a fraction of a second
 
