@@ -54,7 +54,8 @@ def column_statistics(
     n, origin = rows.n_columns, np.zeros(_core.kernels(np.float64).padded(rows.n_columns))
     weights = None if weights is None else weights / weights.max()
     # Sums about a real sample keep their digits far from zero.
-    sample = rows.dense_copy(np.array([0 if weights is None else weights.argmax()]))[0]
+    first = 0 if weights is None else int(weights.argmax())
+    sample = rows.dense_copy(slice(first, first + 1))[0]
     origin[:n] = np.where(np.abs(sample, dtype=np.float64) <= LARGEST_VALUE, sample, 0)
     statistics = rows.total(partial(_column_sums, origin, n_threads), weights, merge=_merged)
 
@@ -66,10 +67,10 @@ def column_statistics(
         total, squares = total - zeros * origin[:n], squares + zeros * origin[:n] ** 2
         lowest = np.where(has_zero, np.minimum(lowest, 0), lowest)
         highest = np.where(has_zero, np.maximum(highest, 0), highest)
-    is_too_large = max(-lowest.min(), highest.max()) > LARGEST_VALUE
+    is_too_large, has_nan = np.maximum(-lowest, highest).max() > LARGEST_VALUE, bool(missing.any())
     # The kernel does not look at rows without weight.
     has_unseen = weights is not None and not weights.all()
-    if is_too_large or (missing.any() and not allow_nan) or has_unseen:
+    if is_too_large or (has_nan and not allow_nan) or has_unseen:
         refuse_non_finite(rows, allow_nan=allow_nan)
     if is_too_large:
         raise ValueError(f"X has values beyond {LARGEST_VALUE:.0e} in size. Rescale it first.")
@@ -78,10 +79,10 @@ def column_statistics(
     return ColumnStatistics(
         lowest=lowest,
         highest=highest,
-        mean=np.clip(origin[:n] + shift, lowest, highest),
-        variance=np.clip(squares / known - shift**2, 0, (highest - lowest) ** 2),
+        mean=np.minimum(np.maximum(origin[:n] + shift, lowest), highest),
+        variance=np.minimum(np.maximum(squares / known - shift**2, 0), (highest - lowest) ** 2),
         density=occupied / total_weight,
-        has_nan=bool(missing.any()),
+        has_nan=has_nan,
     )
 
 

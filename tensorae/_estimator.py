@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
@@ -101,12 +102,26 @@ def new_part(template: Estimator, seed: int, n_threads: int | None, verbose: boo
 
 
 class Model(BaseEstimator):
-    """scikit-learn inspects a class's signature for every fit, clone and change; once is enough."""
+    """Spares a small fit what scikit-learn would find out anew each time."""
 
     @classmethod
     @cache
+    def _defaults(cls) -> dict[str, Any]:
+        arguments = inspect.signature(cls.__init__).parameters
+        return {name: arguments[name].default for name in super()._get_param_names()}
+
+    @classmethod
     def _get_param_names(cls) -> list[str]:
-        return super()._get_param_names()
+        return list(cls._defaults())
+
+    def _validate_params(self) -> None:
+        defaults = self._defaults()
+        given = {
+            name: value
+            for name, default in defaults.items()
+            if (value := getattr(self, name)) is not default
+        }
+        validate_parameter_constraints(self._parameter_constraints, given, type(self).__name__)
 
 
 class Composite(Model):

@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from inspect import signature
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ import pytest
 import scipy.sparse as sp
 from models import features, fit, name_of, use
 from reference import assert_close
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import estimator_checks
 
 import tensorae as ta
@@ -195,3 +196,10 @@ def test_ctrl_c_ends_a_fit_and_leaves_no_half_model(endless, rng):
     signal.signal(signal.SIGINT, handler)
     assert time.monotonic() - start < 10
     assert vars(model) == vars(clone(model))
+
+
+def test_the_defaults_meet_their_constraints(model):
+    """Fits do not check them again."""
+    default = type(model)()
+    BaseEstimator._validate_params(default)
+    assert default._get_param_names() == sorted(signature(type(model)).parameters)

@@ -139,6 +139,8 @@ cdef inline void apply_dense_rows(const OperatorData* d, const real* a, Py_ssize
             total = load(y + j)
             for r in range(n_rows):
                 total += t[r] * load(a + r * stride + j)
+                if x and j * sizeof(real) % 64 == 0:  # these rows are in cache by now
+                    prefetch(a + (r + n_rows) * stride + j)
             store(y + j, total)
 
 

@@ -66,7 +66,7 @@ cdef SparseRows new_sparse_rows(Arena arena, Py_ssize_t n_rows, Py_ssize_t n_ent
 cdef inline Product new_product(Py_ssize_t first_row, Py_ssize_t last_row, Py_ssize_t n_columns,
                                 Format format, Finish finish, void* job) noexcept nogil:
     cdef Product p
-    memset(&p, 0, sizeof(Product))
+    p.n_terms, p.lower_only, p.start, p.sparse.starts, p.touched.data = 0, False, NULL, NULL, NULL
     p.first_row, p.last_row, p.n_columns = first_row, last_row, n_columns
     p.format, p.finish, p.job = format, finish, job
     return p

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from numbers import Real
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -128,18 +127,22 @@ class TensorMetric:
 
     def to_sparse(self) -> sp.csr_array:
         """G itself, for vectors in C order. Its size grows with the product of the bands."""
-        bands = [
-            sp.diags_array(
-                [*taps[:0:-1], *taps], offsets=range(1 - len(taps), len(taps)), shape=(n, n)
-            )
-            for n, taps in zip(self.shape, self._taps(np.float64), strict=True)
-        ]
+        windows = list(map(_windows, self._taps(np.float64), self.shape))
+        n_entries = math.prod(values.size for values, _ in windows)
         require_memory(
-            48 * math.prod(band.nnz for band in bands),
-            f"G for shape {self.shape}",
-            "Use apply, which never builds G.",
+            24 * n_entries, f"G for shape {self.shape}", "Use apply, which never builds G."
         )
-        return sp.csr_array(self.constant * reduce(lambda a, b: sp.kron(a, b, "coo"), bands))
+        index_type = np.int32 if n_entries < 2**31 else np.int64
+        values, columns = np.full((1, 1), self.constant), np.zeros((1, 1), index_type)
+        for own_values, own_columns in reversed(windows):  # a Kronecker product, row by row
+            shape = len(own_values) * len(values), -1
+            steps = own_columns.astype(index_type) * len(values)
+            values = (own_values[:, None, :, None] * values[:, None]).reshape(shape)
+            columns = (steps[:, None, :, None] + columns[:, None]).reshape(shape)
+        starts = np.arange(self.size + 1, dtype=index_type) * values.shape[1]
+        G = sp.csr_array((values.ravel(), columns.ravel(), starts), (self.size, self.size))
+        G.eliminate_zeros()
+        return G
 
     def _taps(self, dtype: _core.FloatType) -> list[Array]:
         """For each mode, the coupling at 0, 1, 2, ... steps, down to the rounding of that type."""
@@ -192,6 +195,13 @@ class TensorMetric:
                     refuse_non_finite(Rows(samples), name)
                 raise ValueError(f"The distances overflow {out.dtype}. Rescale the input.")
         return out
+
+
+def _windows(taps: Array, length: int) -> tuple[Array, Array]:
+    """For each row of one mode's matrix, equally many entries that hold its band; their columns."""
+    rows, width = np.arange(length)[:, None], min(length, 2 * len(taps) - 1)
+    columns = np.clip(rows - len(taps) + 1, 0, length - width) + np.arange(width)
+    return np.append(taps, 0).take(np.abs(columns - rows), mode="clip"), columns
 
 
 def _cholesky_band(taps: Array, length: int) -> Array:

@@ -35,14 +35,15 @@ def search_blocks(
     at_most: int | None = None,
 ) -> Found:
     """The results for all the rows. A search gives None if a row is at no finite distance."""
+    is_whole = rows.in_place is not None and not (at_most or rows.is_streamed)
+    if is_whole and (found := search(slice(None), rows.in_place)) is not None:
+        return found
     parts = []
     for span, block in rows.blocks(at_most or rows.n_rows):
         if (found := search(span, block)) is None:
             refuse_non_finite(rows, allow_nan=allow_nan)
             raise ValueError("X has values so far from the fitted data that distances overflow.")
         parts.append(found)
-    if len(parts) == 1:
-        return parts[0]
     distances, ids = zip((np.empty((0, k)), np.empty((0, k), np.intp)), *parts, strict=True)
     return np.concatenate(distances), np.concatenate(ids)
 

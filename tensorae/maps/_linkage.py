@@ -49,19 +49,18 @@ class Cuts:
     def __init__(self, tree: Array, most: int) -> None:
         n = len(tree) + 1
         self.n_splits = min(most, n) - 1
-        pairs = tree[::-1, :2].astype(np.intp).tolist()
-        sizes, starts = [1] * n + tree[:, 3].astype(np.intp).tolist(), [0] * (2 * n - 1)
-        numbers, edges = [-1] * (2 * n - 1), []
-        for split, (left, right) in enumerate(pairs):
-            start = starts[left] = starts[2 * n - 2 - split]
-            middle = starts[right] = start + sizes[left]
-            numbers[left], numbers[right] = 2 * split, 2 * split + 1
-            edges.append((start, middle, middle + sizes[right]))
-        self.places = np.array(starts[:n])  # of each point in that order
-        self.order = np.argsort(self.places)
+        pairs = tree[::-1, :2].astype(np.intp)
+        sizes, starts = np.append(np.ones(n), tree[:, 3]).astype(np.intp), [0] * (2 * n - 1)
+        nodes = np.arange(2 * n - 2, n - 1, -1)
+        for node, left, right, size in np.column_stack([nodes, pairs, sizes[pairs[:, 0]]]).tolist():
+            starts[left], starts[right] = starts[node], starts[node] + size
+        firsts, numbers = np.array(starts), np.full(2 * n - 1, -1)
+        numbers[pairs.ravel()] = np.arange(pairs.size)
+        self.places = firsts[:n]  # of each point in that order
         # For each split: the cluster that it divides, -1 for the root; and its two runs.
-        self.parents = np.array(numbers[::-1][: self.n_splits], np.intp)
-        self.edges = np.array(edges[: self.n_splits], np.intp).reshape(-1, 3)
+        nodes, pairs = nodes[: self.n_splits], pairs[: self.n_splits]
+        self.parents = numbers[nodes]
+        self.edges = np.column_stack([firsts[pairs], firsts[nodes] + sizes[nodes]])
 
     def partition(self, n_clusters: int) -> Indices:
         """Each point's cluster."""

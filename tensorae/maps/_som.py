@@ -44,6 +44,7 @@ from .._input import (
     read_weights,
     real_array,
     refuse_non_finite,
+    spans,
 )
 from .._matrices import padded_copy
 from .._runtime import require_memory, serial_blas, thread_count
@@ -446,8 +447,8 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
             raise ValueError("impute needs dense samples, and a map without a metric.")
         winners = self._nearest(rows, 1, allow_nan=True)[1][:, 0]
         filled = rows.data.astype(np.float64, order="C").reshape(rows.n_rows, rows.n_columns)
-        samples, elements = np.nonzero(np.isnan(filled))
-        filled[samples, elements] = self._prototypes[winners[samples], elements]
+        for span in spans(rows.n_rows, max(1, 2**15 // rows.n_columns)):
+            np.putmask(filled[span], np.isnan(filled[span]), self._prototypes[winners[span]])
         return filled.reshape(rows.data.shape)
 
     @property

@@ -45,9 +45,10 @@ def judge_splits(squares: Array, shares: Array, cuts: Cuts) -> tuple[list[float]
 
     Both come from the leaves' Gaussian overlaps, whichever linkage made the tree.
     """
-    order = np.resize(cuts.order, len(shares) + 16)  # the kernel reads whole vectors
+    order = np.argsort(cuts.places)
+    longer = np.resize(order, len(order) + 16)  # the kernel reads whole vectors
     costs, gains = _core.kernels(np.float64).judge_splits(
-        squares[cuts.order].take(order, axis=1), shares[order], cuts.edges, _MODULARITY_SHARPNESS
+        squares[order].take(longer, axis=1), shares[longer], cuts.edges, _MODULARITY_SHARPNESS
     )
     return costs, np.cumsum(gains).tolist()
 

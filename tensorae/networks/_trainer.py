@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -157,7 +157,7 @@ class Trainer:
             self.batch_size,
             min(self.n_threads, max(1, self._step_work // _WORK_FOR_A_THREAD)),
             n_frozen=len(objective.frozen),
-            regularisers=[asdict(settings) for settings in objective.regularisers],
+            regularisers=[vars(settings) for settings in objective.regularisers],
             rate_factors=self.rate_factors,
             loss=objective.loss,
             metric=objective.metric._kernel(self.dtype),

@@ -70,6 +70,26 @@ def test_multi_dot_agrees_with_einsum(shape, out_shape, n_samples, order):
         reference.assert_close(multi_dot(W, X[0], out_shape), want[0].reshape(out_shape), 1e-12)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_samples", [1, 2, 17, 32, 33])
+def test_multi_dot_of_long_samples(variant, dtype, n_samples, rng):
+    W, X = rng.random((41, 7, 101), dtype), rng.integers(9, size=(n_samples, 7, 101), dtype="u1")
+    got = multi_dot(W, X)
+    assert got.dtype == dtype
+    reference.assert_close(got, np.einsum("aij,nij->na", W, 1.0 * X), 1e-5)
+
+
+def test_index_maps_agree_with_numpy_on_large_arrays(rng):
+    shape, flat = (2**20, 3, 2**40 + 1), rng.integers(3 * 2**60, size=(3, 9001))
+    for order in "CF":
+        index = tensor_index(flat, shape, order)
+        assert np.array_equal(index, np.unravel_index(flat, shape, order))
+        assert np.array_equal(flat_index(index, shape, order), flat)
+    assert flat_index(([[0], [1]], [0, 2]), (2, 3)).tolist() == [[0, 2], [3, 5]]
+    with pytest.raises(ValueError, match="too many elements"):
+        flat_index((0, 0), (2**40, 2**40))
+
+
 def test_multi_dot_of_small_integers_does_not_wrap():
     X = np.full((2, 300), 255, np.uint8)
     assert multi_dot(X, X).tolist() == [[300 * 255**2] * 2] * 2

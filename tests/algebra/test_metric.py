@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reference import assert_close, metric_matrix, metric_matrix_by_mode
 from scipy.ndimage import correlate1d
+from scipy.spatial.distance import cdist
 
 from tensorae import TensorMetric
 
@@ -45,7 +46,7 @@ def test_g_is_positive_semidefinite(shape, sigma, dtype):
 
 
 @given(shapes, sigmas)
-def test_every_distance_is_equation_1(shape, sigma):
+def test_every_distance_is_equation_1(variant, shape, sigma):
     X, Y = np.random.default_rng(0).normal(size=(2, 5, *shape))
     metric, gaps = TensorMetric(shape, sigma), (X[:, None] - Y).reshape(5, 5, -1)
     want = np.sqrt(np.einsum("abi,ij,abj->ab", gaps, metric_matrix(shape, sigma), gaps))
@@ -57,13 +58,25 @@ def test_every_distance_is_equation_1(shape, sigma):
 
 
 @pytest.mark.parametrize("shape", [(100_000,), (300, 3), (3, 300)])
-def test_long_modes_stay_banded(shape, rng):
+def test_long_modes_stay_banded(variant, shape, rng):
     X, metric = rng.normal(size=(3, *shape)), TensorMetric(shape, 2.0)
     want = X / (8 * np.pi)
     for axis in range(1, X.ndim):
         want = correlate1d(want, np.exp(-(np.arange(-20, 21) ** 2) / 8), axis, mode="constant")
     assert_close(metric.apply(X), want, 1e-13)
     assert_close((metric.embed(X) ** 2).sum(1), (X * want).reshape(3, -1).sum(1), 1e-11)
+
+
+@pytest.mark.parametrize("shape", [(7, 5), (19, 18)])
+def test_many_pairs_of_many_samples(variant, shape, rng):
+    X, metric = rng.normal(size=(700, *shape)), TensorMetric(shape, 3.0)
+    flat = X.reshape(700, -1)
+    want = cdist(flat[::50], flat, "mahalanobis", VI=metric_matrix(shape, 3.0))
+    D = metric.pairwise(X)
+    assert np.array_equal(D, D.T)
+    assert_close(D[::50], want, 1e-9)
+    assert_close(metric.pairwise(X[::50], X), want, 1e-9)
+    assert_close(metric.embed(np.float32(X)), metric.embed(X), 1e-5)
 
 
 def test_pairwise_resolves_near_pairs_far_from_the_origin(rng):

@@ -4,12 +4,17 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.metadata import Distribution
 from importlib.util import find_spec
+from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
 from reference import assert_close
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -61,6 +66,31 @@ def test_column_statistics(variant, storage, shape, rng):
     assert_close(got.mean, repeated.mean(0), 1e-14)
     assert_close(got.variance, repeated.var(0), 1e-10)
     assert_close(got.density, (repeated != 0).mean(0), 1e-12)
+
+
+@pytest.mark.kernels
+@given(
+    starts=st.lists(st.integers(-1, 9), min_size=2, max_size=6)
+    | st.lists(st.integers(0, 8), min_size=2, max_size=6).map(sorted),
+    indices=st.lists(st.integers(0, 9) | st.integers(-1, 10), min_size=8, max_size=8),
+    dtype=st.sampled_from([np.int32, np.int64]),
+)
+def test_the_kernels_check_of_a_csr_table(starts, indices, dtype):
+    parts = {
+        "data": np.ones(8),
+        "indices": np.array(indices, dtype),
+        "indptr": np.array(starts, dtype),
+    }
+    table = partial(
+        _core.kernels(np.float32).Table, SimpleNamespace(shape=(len(starts) - 1, 10), **parts)
+    )
+    rows = [indices[first:last] for first, last in pairwise(starts)]
+    is_in_order = starts == sorted(starts) and starts[0] >= 0 and starts[-1] <= 8
+    if is_in_order and all(0 <= j < 10 for row in rows for j in row):
+        assert table().has_rising_indices == all(row == sorted(set(row)) for row in rows)
+    else:
+        with pytest.raises(ValueError, match="corrupt"):
+            table()
 
 
 def test_the_blas_limit_holds_and_is_lifted_whichever_thread_is_last():

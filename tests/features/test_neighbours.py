@@ -51,13 +51,15 @@ def test_cells_lose_no_neighbour(variant, kind, n_columns, rng):
     kind=st.sampled_from(list(KINDS)),
     n_points=st.integers(1, 600),
     n_columns=st.integers(1, 40) | st.just(300),
-    k=st.integers(1, 20),
+    k=st.integers(1, 20) | st.integers(21, 150),
 )
 def test_exhaustive_search(variant, kind, n_points, n_columns, k):
     X, k = KINDS[kind](np.random.default_rng(0), n_points + 23, n_columns), min(k, n_points)
     distances = cdist(X[:23], X[23:])
     found = Points(X[23:]).search(as_rows(X[:23]), k, 2)
     check(found, distances, k)
+    unmeasured = Points(X[23:]).search(as_rows(X[:23]), k, 2, measures=False)[1]
+    assert np.array_equal(np.sort(unmeasured), np.sort(found[1]))
     if kind == "ties":
         assert np.array_equal(found[1], np.argsort(distances, kind="stable")[:, :k])
 
@@ -74,6 +76,12 @@ def test_gaps_and_sparse_storage(variant, kind, rng):
     check(Points(X[50:]).search(queries, 3, 2), want, 3)
     for rows in queries, as_rows(X[:90]):
         check(SparsePoints(sp.csr_array(X[50:])).search(rows, 3, 2), want, 3)
+
+
+def test_sparse_queries_among_points_too_long_to_screen(variant, rng):
+    points = np.column_stack([np.full(50, 1e25), rng.normal(size=(50, 39))])
+    queries = sp.csr_array(points[:9] * (np.arange(40) < 3))
+    check(Points(points).search(as_rows(queries), 2, 1), cdist(queries.toarray(), points), 2)
 
 
 def test_a_query_far_beyond_float32(rng):

@@ -155,6 +155,16 @@ def test_bidiagonalize(storage, m, n, k, rank, rng):
     assert_close(B, np.tril(np.triu(B, -1)), 0)
 
 
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("values", [np.logspace(0, -18, 90), np.linspace(2, 1, 90), np.ones(90)])
+def test_bidiagonalize_keeps_both_relations_to_the_end(variant, storage, values, rng):
+    U, V = (np.linalg.qr(rng.normal(size=(n, 90)))[0] for n in (130, 90))
+    A = U * values @ V.T
+    P, B, Q = bidiagonalize(storage(A), 90)
+    assert np.abs(A @ Q - P @ B).max() < 1e-14
+    assert np.abs(A.T @ P - Q @ B.T).max() < 1e-14
+
+
 @pytest.mark.parametrize("whiten", [False, True])
 @pytest.mark.parametrize("n_rows", [40, 1000])
 def test_dense_input_gets_pca(digits, whiten, n_rows):

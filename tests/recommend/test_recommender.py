@@ -21,8 +21,8 @@ def model(request, topics):
 
 
 @given(
-    n_rows=st.integers(1, 70),
-    n_tags=st.integers(1, 70),
+    n_rows=st.integers(1, 70) | st.just(1500),
+    n_tags=st.integers(1, 70) | st.just(500),
     n=st.integers(1, 80),
     seed=st.integers(0, 999),
 )
@@ -31,7 +31,7 @@ def test_the_kernel_by_brute_force(variant, n_rows, n_tags, n, seed):
     has, queries = rng.random((n_rows, n_tags)) < 0.3, rng.random((9, n_tags)) < 0.2
     by_tag, weights = has.T * rng.integers(1, 4, (n_tags, n_rows)), rng.random(n_rows) + 0.5
     bias, priors = rng.normal(size=n_tags), rng.random((9, n_tags), np.float32) - 0.1
-    k = int(rng.integers(1, n_rows + 1))
+    k = int(rng.integers(1, min(n_rows, 150) + 1))
     tables = (sparse_kernel(sp.csr_array(A), np.float32) for A in (by_tag, has * weights[:, None]))
     ranker = kernels.Ranker(*tables, bias.astype(np.float32), k, 2.5, 0.01, 0.7)
     scores, ids = np.empty((9, n), np.float32), np.empty((9, n), np.intp)
