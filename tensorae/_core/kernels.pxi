@@ -22,6 +22,7 @@ import numpy as np
 
 include "primitives.pxi"
 include "threads.pxi"
+include "parts.pxi"
 include "functions.pxi"
 include "random.pxi"
 
@@ -30,6 +31,7 @@ include "product.pxi"
 include "amx.pxi"
 
 include "rows.pxi"
+include "copying.pxi"
 include "statistics.pxi"
 include "metric.pxi"
 include "embedding.pxi"
@@ -41,6 +43,7 @@ include "operator.pxi"
 include "basis.pxi"
 
 include "distances.pxi"
+include "pairs.pxi"
 include "screening.pxi"
 include "cells.pxi"
 include "search.pxi"

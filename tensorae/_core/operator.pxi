@@ -1,11 +1,7 @@
 # A x, A' u, and A'(A x) in one pass: the inner steps of Lanczos and Golub-Kahan. With a basis as
 # the rows of A, A'(A x) is also the projection that reorthogonalisation subtracts. Float64 only.
-#
-# The rows are cut into parts whose number depends on the matrix alone; each part sums into its
-# own vector, and those are added in order.
 
 cdef enum:
-    MOST_PARTS = 64
     ROWS_AT_ONCE = 4
 
 cdef struct OperatorData:

@@ -12,7 +12,7 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._columns import unit_factor
+from .._columns import column_statistics, unit_factor
 from .._estimator import (
     AUTO,
     COUNT,
@@ -201,7 +201,11 @@ class TwoLevelClustering(ClusterMixin, Composite):
         if errors.max() > limit > 0:  # an outlier must not drag its node's other rows away
             pulls = copies * np.maximum(limit / np.maximum(errors, limit), 1e-50) ** 2
             means = np.divide(*group_sums(rows, leaves, n, pulls, n_threads))
-        squares = _in_widths(means, np.minimum(errors, limit), n_threads)
+        # Rounding must not make a constant column, such as a time stamp, seem to vary.
+        box = column_statistics(rows, None, n_threads)
+        squares = _in_widths(
+            means.clip(box.lowest, box.highest), np.minimum(errors, limit), n_threads
+        )
         masses = np.bincount(leaves, damped) if self.weighted else np.ones(n)
         if self.linkage == "density":
             tree = agglomerate(squares, masses, "density", n_threads)
@@ -219,7 +223,8 @@ class TwoLevelClustering(ClusterMixin, Composite):
         self.modularity_: dict[int, float] = {}
         self._split_costs: list[float] = []
         if cuts.n_splits:
-            indices = davies_bouldin(rows, copies, leaves, cuts, sums, hits, n_threads)
+            centroids = (cuts.sums(sums) / cuts.sums(hits)).clip(box.lowest, box.highest)
+            indices = davies_bouldin(rows, copies, leaves, cuts, centroids, n_threads)
             self._split_costs, values = judge_splits(squares, masses / masses.sum(), cuts)
             self.davies_bouldin_ = dict(enumerate(indices, 2))
             self.modularity_ = dict(enumerate(values, 2))

@@ -17,15 +17,14 @@ _MODULARITY_SHARPNESS = 4.0  # its Gaussians are half as wide as the linkage's
 
 
 def davies_bouldin(
-    rows: Rows, copies: Array, leaves: Indices, cuts: Cuts, sums: Array, hits: Array, n_threads: int
+    rows: Rows, copies: Array, leaves: Indices, cuts: Cuts, centroids: Array, n_threads: int
 ) -> list[float]:
-    """The index over the samples after each split, given each leaf's sum and count of them."""
-    counts = cuts.sums(hits)
-    centroids = cuts.sums(sums) / counts
+    """The index over the samples after each split, given the leaf of each sample."""
+    counts = cuts.sums(np.bincount(leaves, copies))
     centres, finest = Points(centroids), cuts.partition(cuts.n_splits + 1)[leaves]
     totals = rows.total(partial(_scatter, centres, cuts.parents, n_threads), finest, copies)
     gaps = np.sqrt(squared_distances(centroids, centres.factor, n_threads))
-    return _core.kernels(np.float64).davies_bouldin_curve(totals / counts[:, 0], gaps, cuts.parents)
+    return _core.kernels(np.float64).davies_bouldin_curve(totals / counts, gaps, cuts.parents)
 
 
 def _scatter(

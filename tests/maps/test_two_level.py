@@ -135,6 +135,14 @@ def test_units_do_not_matter():
         assert adjusted_rand_score(y, ta.TwoLevelClustering().fit_predict(moved)) == 1
 
 
+@pytest.mark.parametrize("constant", [1.7e18 + 256, 1e140 / 3])
+def test_a_large_constant_column_changes_nothing(constant):
+    X, y = make_moons(900, noise=0.05, random_state=0)
+    model = ta.TwoLevelClustering().fit(np.column_stack([X, np.full(900, constant)]))
+    assert adjusted_rand_score(y, model.labels_) == 1
+    assert model.davies_bouldin_[2] == pytest.approx(davies_bouldin_score(X, y))
+
+
 def test_maps_with_gaps_or_a_metric(rng):
     X, y = make_blobs(200, 12, centers=3, random_state=0)
     holed = np.where(rng.random(X.shape) < 0.2, np.nan, X)
