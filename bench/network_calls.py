@@ -120,7 +120,7 @@ def patch_cases() -> Iterator[Case]:
     encode, peer = patch_peers.encoders(encoder, False)["PyTorch"], KernelRidge(kernel="rbf")
 
     def fit(X):
-        """With three ridges tried on held-out rows, as ours tries them."""
+        """With three ridges tried on held-out rows, where ours leaves out one at a time."""
         features, targets = encode(X), np.eye(7, dtype=np.float32)[y]
         for ridge in 0.005, 0.025, 0.1:
             peer.set_params(alpha=ridge).fit(features[:1200], targets[:1200]).predict(
@@ -130,16 +130,24 @@ def patch_cases() -> Iterator[Case]:
 
     yield case("TensorClassifier.fit", IMAGES, partial(ours.fit, y=y), glued=fit)
     ours.fit(IMAGES, y), fit(IMAGES)
+    centres, halves = peer.X_fit_, np.square(peer.X_fit_).sum(axis=1) / 2
+
+    def scores(X):
+        """KernelRidge.predict would check all its rows, and measure them, at each call."""
+        features = encode(X)
+        exponents = features @ centres.T - halves - np.square(features).sum(axis=1)[:, None] / 2
+        return np.exp(exponents / centres.shape[1]) @ peer.dual_coef_
+
     for rows in IMAGES[:1], IMAGES[:1024]:
         yield case(
-            "TensorClassifier.predict", rows, ours.predict, glued=lambda X: peer.predict(encode(X))
+            "TensorClassifier.predict", rows, ours.predict, glued=lambda X: scores(X).argmax(axis=1)
         )
     rows = IMAGES[:65]
     yield case(
         "TensorClassifier.predict_proba",
         rows,
         ours.predict_proba,
-        glued=lambda X: softmax(peer.predict(encode(X)), axis=1),
+        glued=lambda X: softmax(scores(X), axis=1),
     )
     yield case(
         "TensorClassifier.transform",

@@ -57,10 +57,12 @@ def algebra_cases() -> Iterator[Case]:
             squares = products.diagonal()
             return np.sqrt(np.maximum(squares[:, None] + squares - 2 * products, 0))
 
-        def embed(X):
-            for n in X.shape[1:]:
-                band = np.exp(-(np.subtract.outer(range(n), range(n)) ** 2) / 2)
-                X = np.tensordot(X, np.linalg.cholesky(band).astype(X.dtype), (1, 0))
+        bands = (np.exp(-(np.subtract.outer(range(n), range(n)) ** 2) / 2) for n in X.shape[1:])
+        roots = [np.linalg.cholesky(band).astype(X.dtype) for band in bands]
+
+        def embed(X, roots=roots):
+            for root in roots:
+                X = np.tensordot(X, root, (1, 0))
             return flat(X)
 
         moved = {"n_bytes": 2 * X.nbytes}

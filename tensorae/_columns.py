@@ -51,6 +51,8 @@ def column_statistics(
 
     With ``allow_nan``, NaN is left out; a column of nothing else has NaN for its mean.
     """
+    if weights is None and rows.known_statistics is not None:
+        return rows.known_statistics
     n, origin = rows.n_columns, np.zeros(_core.kernels(np.float64).padded(rows.n_columns))
     weights = None if weights is None else weights / weights.max()
     # Sums about a real sample keep their digits far from zero.
@@ -76,7 +78,7 @@ def column_statistics(
         raise ValueError(f"X has values beyond {LARGEST_VALUE:.0e} in size. Rescale it first.")
     known = np.where(lowest <= highest, np.maximum(total_weight - missing, 1e-300), np.nan)
     shift = total / known
-    return ColumnStatistics(
+    found = ColumnStatistics(
         lowest=lowest,
         highest=highest,
         mean=np.minimum(np.maximum(origin[:n] + shift, lowest), highest),
@@ -84,6 +86,9 @@ def column_statistics(
         density=occupied / total_weight,
         has_nan=has_nan,
     )
+    if weights is None and not has_nan:
+        rows.known_statistics, rows.is_known_finite = found, True
+    return found
 
 
 def _column_sums(origin: Array, n_threads: int, rows: Rows, weights: Array | None) -> Array:
@@ -112,3 +117,8 @@ def _merged_parts(every: Array) -> Array:
 def unit_factor(size: float) -> float:
     """The power of two that brings a size to about 1, so that scaling by it rounds nothing."""
     return math.ldexp(1.0, -max(math.frexp(size)[1], -1000))
+
+
+def safe_origin(samples: Array) -> Array:
+    """The point of their box that is nearest zero. Unlike a mean, it costs no sample its digits."""
+    return np.minimum(np.maximum(samples.min(axis=0), 0.0), samples.max(axis=0))

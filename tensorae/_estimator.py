@@ -115,7 +115,9 @@ class Model(BaseEstimator):
         return list(cls._defaults())
 
     def _validate_params(self) -> None:
-        defaults = self._defaults()
+        if not type(self).__module__.startswith(f"{__package__}."):  # a user's subclass
+            return super()._validate_params()
+        defaults = self._defaults()  # the tests check those
         given = {
             name: value
             for name, default in defaults.items()

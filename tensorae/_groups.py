@@ -88,7 +88,7 @@ def _group_sums(
     kernels, n = _core.kernels(np.float64), rows.n_columns
     stride = kernels.padded(n)
     totals = aligned_zeros((n_groups * (stride + (stride if has_nan else 1)),), np.float64)
-    for span, block in rows.blocks(_rows_per_call(rows)):
+    for span, block in rows.blocks(_ELEMENTS_PER_CALL // n if has_nan else _rows_per_call(rows)):
         own = groups[span], None if weights is None else weights[span], n_groups, has_nan
         kernels.add_group_sums(kernels.Table(block), *own, totals, thread_count(n_threads))
     sums, masses = totals[: n_groups * stride], totals[n_groups * stride :]

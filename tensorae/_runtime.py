@@ -56,7 +56,7 @@ def thread_count(n_threads: int | None) -> int:
     """The number of threads to run for an ``n_threads`` argument; None or -1 is all allowed."""
     if n_threads is None or n_threads == -1:
         n_threads = min(_allowed_cpus(), _core.openmp_thread_limit())
-    elif not isinstance(n_threads, (int, Integral)) or not 1 <= n_threads <= MAX_THREADS:
+    elif not isinstance(n_threads, Integral) or not 1 <= n_threads <= MAX_THREADS:
         raise ValueError(
             f"n_threads must be from 1 to {MAX_THREADS}, or None or -1 for all; got {n_threads!r}."
         )

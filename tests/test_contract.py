@@ -203,3 +203,12 @@ def test_the_defaults_meet_their_constraints(model):
     default = type(model)()
     BaseEstimator._validate_params(default)
     assert default._get_param_names() == sorted(signature(type(model)).parameters)
+
+
+def test_a_subclass_has_its_own_defaults_checked(X):
+    class Map(ta.SelfOrganizingMap):
+        def __init__(self, lattice="hex"):
+            super().__init__(lattice=lattice)
+
+    with pytest.raises(ValueError, match="lattice"):
+        Map().fit(X)

@@ -20,6 +20,9 @@ cdef inline void add_multiple(real* y, real factor, const real* x, Py_ssize_t n)
 cdef class Basis(Operator):
     """The rows of a padded, writable array. The last one is work space."""
 
+    def __cinit__(self, real[:, ::1] _rows, *_arguments):
+        """Its type checks that the array is one that may be written to."""
+
     def admit(self, Py_ssize_t row, Py_ssize_t n_near, double noise):
         """Make a row orthonormal to those before it, which are so already.
 
@@ -28,7 +31,7 @@ cdef class Basis(Operator):
         of its length beyond the near rows.
         """
         cdef Py_ssize_t n = self.data.n_columns, stride = self.data.stride, i
-        if not (self.data.padded_rows and 0 <= row < self.n_rows - 1):
+        if not 0 <= row < self.n_rows - 1:
             raise ValueError("the row is out of range")
         cdef real* rows = <real*>self.data.padded_rows
         cdef real* vector = rows + row * stride

@@ -61,7 +61,7 @@ def normalise_points(double[:, ::1] points, double[::1] mean):
     for j in range(n):
         size, spread = max(size, fabs(points[0, j])), max(spread, spreads[j])
     frexp(max(spread, 1e-30 * size), &exponent)
-    factor = ldexp(1, -max(exponent, -1000))
+    factor = ldexp(1, -max(exponent, -900))  # beyond, subnormal differences would show
     for i in range(points.shape[0]):
         for j in range(n):
             points[i, j] *= factor

@@ -16,8 +16,9 @@ cdef void copy_some_rows(void* job, Py_ssize_t first, Py_ssize_t last,
         read_reals(c.rows, start, min(step, last - start), c.scaling, c.out + start * c.stride,
                    c.stride)
         for row in range(start, min(start + step, last)):
-            for j in range(row * c.stride, row * c.stride + n if c.by_row.offset else 0):
-                c.out[j] = <real>scaled(c.out[j], c.by_row, row)
+            if c.by_row.offset:
+                for j in range(row * c.stride, row * c.stride + n):
+                    c.out[j] = <real>scaled(c.out[j], c.by_row, row)
             for j in range(row * c.stride + n, (row + 1) * c.stride):
                 c.out[j] = 0
 

@@ -23,9 +23,13 @@ cdef inline double squared_distance(const double* x, const double* y, Py_ssize_t
 
 
 cdef double distance_to_sparse(const double* x, double squared_norm, const RowData* rows,
-                               Py_ssize_t row, double factor) noexcept nogil:
-    """Between a dense x and factor times a CSR row whose indices are sorted."""
-    cdef Py_ssize_t entry, j, first = first_entry(rows, row), last = first_entry(rows, row + 1)
+                               Py_ssize_t row, double factor, const RowData* source=NULL,
+                               Py_ssize_t source_row=0) noexcept nogil:
+    """Between a dense x and factor times a CSR row whose indices are sorted.
+
+    x may come from a CSR row of the source, and then costs no more than its entries.
+    """
+    cdef Py_ssize_t entry, i, j, first = first_entry(rows, row), last = first_entry(rows, row + 1)
     cdef double shared = 0, rest = squared_norm, gap
     for entry in range(first, last):
         j = column_at(rows, entry)
@@ -35,10 +39,12 @@ cdef double distance_to_sparse(const double* x, double squared_norm, const RowDa
     if shared + rest >= 1e-4 * squared_norm:
         return shared + max(rest, 0.0)
     # The subtraction lost too many digits: add up the other elements instead.
+    cdef Py_ssize_t start = first_entry(source, source_row) if source else 0
     entry = first
-    for j in range(rows.n_columns):
-        if entry < last and column_at(rows, entry) == j:
+    for i in range(start, first_entry(source, source_row + 1) if source else rows.n_columns):
+        j = column_at(source, i) if source else i
+        while entry < last and column_at(rows, entry) < j:
             entry += 1
-        else:
+        if entry == last or column_at(rows, entry) != j:
             shared += x[j] * x[j]
     return shared

@@ -6,14 +6,16 @@ cdef enum:
 
 cdef struct RootMode:
     Py_ssize_t length, inner, n_taps
-    # taps[t * stride + i] is U[i, i + t]. Where a step along the mode is shorter than two vectors,
-    # each tap is repeated for its `inner` elements, and the whole runs on into the next slab.
+    # taps[t * stride + i] is U[i, i + t]. by_lane, for a mode with short steps, repeats each tap
+    # for its `inner` elements, and the whole runs on into the next slab.
+    bint by_lane
     const real* taps
     Py_ssize_t stride
 
 cdef struct RootData:
     Py_ssize_t size, buffer_size
     real constant
+    double cost
     int n_modes
     RootMode modes[MAX_MODES]
 
@@ -38,19 +40,23 @@ cdef class MetricRoot:
         cdef Py_ssize_t length, inner = math.prod(shape), reach = 0
         if not 0 < inner < 2**30 or len(shape) > MAX_MODES:
             raise ValueError("The metric takes samples of fewer than 2**30 elements.")
-        r.size, r.constant, self.tables = inner, <real>constant, []
+        r.size, r.constant, r.cost, self.tables = inner, <real>constant, inner * ELEMENT_COST, []
         for length, band in zip(shape, bands, strict=True):
             inner //= length
             if band.shape[1] != length or len(band) > length:
                 raise ValueError("a band does not match its mode")
             if len(band) < 2:
                 continue
-            if inner < 2 * LANES:
+            band = band.astype(np.float32 if IS_FLOAT32 else np.float64)
+            by_lane = inner < (2 * LANES if band.size * inner <= 2**22 else 4)
+            if by_lane:
                 band = band[:, np.arange(length * inner + RUN) // inner % length]
                 reach = max(reach, len(band) * inner)
-            table = np.ascontiguousarray(band, np.float32 if IS_FLOAT32 else np.float64)
+            table = np.ascontiguousarray(band)
             self.tables.append(table)
-            r.modes[r.n_modes] = RootMode(length, inner, len(band), &table[0, 0], table.shape[1])
+            r.modes[r.n_modes] = RootMode(
+                length, inner, len(band), by_lane, &table[0, 0], table.shape[1])
+            r.cost += <double>r.size * (ELEMENT_COST + 2 * len(band))
             r.n_modes += 1
         r.buffer_size = padded(r.size + reach + RUN)
 
@@ -72,10 +78,10 @@ cdef class MetricRoot:
         if origins is not None:
             job.origins = &origins.rows
         cdef Arena arena = Arena()
-        cdef double cost = <double>r.size * (r.n_modes + 1) * ELEMENT_COST
-        cdef Team team = new_team(arena, n_threads, 2 * r.buffer_size, (n_rows - 1) * cost)
-        with nogil:
-            run_ranges(&team, embed_rows, &job, 0, n_rows, 1, cost)
+        cdef Team team = new_team(arena, n_threads, 2 * r.buffer_size, (n_rows - 1) * r.cost)
+        cdef Py_ssize_t n_tasks = min(n_rows, team.size * (1 + int(n_rows * r.cost / 1e9)))
+        cdef Ranges ranges = Ranges(embed_rows, &job, 0, n_rows, 1, n_tasks)
+        run_long_tasks(&team, run_range, &ranges, n_tasks, n_rows * r.cost)
         return not job.not_finite
 
 
@@ -97,7 +103,7 @@ cdef inline void weigh_run(const RootMode* mode, const real* taps, bint by_lane,
 cdef void embed_mode(RootMode mode, Py_ssize_t size, const real* x, real* out) noexcept nogil:
     """Runs spill over into what is written next. Beyond the sample, x and out hold zeros."""
     cdef Py_ssize_t start, p, place = 0, slab = mode.length * mode.inner, advance = RUN % slab
-    if mode.inner < 2 * LANES:
+    if mode.by_lane:
         for p from 0 <= p < size by RUN:
             weigh_run(&mode, mode.taps + place, True, mode.n_taps, x + p, out + p)
             place += advance - (slab if place + advance >= slab else 0)

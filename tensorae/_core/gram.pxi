@@ -26,7 +26,9 @@ cdef void read_gram_rows(void* job, Py_ssize_t first, Py_ssize_t last,
     cdef GramRows* g = <GramRows*>job
     cdef Py_ssize_t row, j, stride = padded(g.rows.n_columns)
     read_padded(g.rows, g.first + first, last - first, g.scaling, g.out + first * stride, stride)
-    for row in range(first, last if g.rounds else 0):
+    if not g.rounds:
+        return
+    for row in range(first, last):
         for j from row * stride <= j < row * stride + g.rows.n_columns by LANES:
             store(g.out + j, round_to_whole(load(g.out + j)))
 

@@ -89,8 +89,9 @@ def add_group_sums(Table table not None, const Py_ssize_t[::1] groups, const dou
         n_values = 8 * first_entry(rows, rows.n_rows)
     cdef Arena arena = Arena()
     cdef GroupJob job = GroupJob(
-        rows, &groups[0], NULL, new_parts(arena, n_values // (8 * size), &totals[0], size), stride,
-        n_groups, 1 if rows.starts else ceil_div(rows.n_columns, GROUP_COLUMNS), has_gaps)
+        rows=rows, groups=&groups[0], weights=NULL, stride=stride, n_groups=n_groups,
+        parts=new_parts(arena, min(n_values // 6, 2**22) // size, &totals[0], size),
+        n_bands=1 if rows.starts else ceil_div(rows.n_columns, GROUP_COLUMNS), has_gaps=has_gaps)
     if weights is not None:
         job.weights = &weights[0]
     cdef double cost = <double>n_values * ELEMENT_COST
@@ -104,7 +105,7 @@ def add_group_sums(Table table not None, const Py_ssize_t[::1] groups, const dou
 cdef inline uint64_t entry_hash(double x, Py_ssize_t column) noexcept nogil:
     cdef uint64_t bits
     memcpy(&bits, &x, sizeof(double))
-    return subkey(subkey(bits, 0), column) if x != 0 else 0
+    return subkey(bits, column) if x != 0 else 0
 
 
 cdef void hash_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* x) noexcept nogil:

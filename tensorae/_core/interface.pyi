@@ -95,14 +95,6 @@ class Operator:
 class Basis(Operator):
     def admit(self, row: int, n_near: int, noise: float) -> tuple[float, float, bool]: ...
 
-class Walk:
-    def __init__(
-        self, widths: _Array, pulls: _Array, samples: _Array, embedding: _Array, gains: _Array
-    ) -> None: ...
-    def step(
-        self, distances: _Array, ids: _Array, widths: _Array, out: _Array, n_threads: int
-    ) -> None: ...
-
 class DenseIndex:
     def __init__(
         self,
@@ -247,6 +239,18 @@ class Kernels(Hashable, Protocol):
     def balance_links(
         self, links: SparseMatrix, copies: _Array, alpha: float, n_threads: int
     ) -> tuple[_Array, _Array, _Array]: ...
+    def step_from(
+        self,
+        distances: _Array,
+        ids: _Array,
+        widths: _Array,
+        node_widths: _Array,
+        pulls: _Array,
+        samples: _Array,
+        embedding: _Array,
+        eigenvalues: _Array,
+        n_threads: int,
+    ) -> _Array: ...
     def normalise_points(self, points: _Array, mean: _Array) -> float: ...
     def weigh_counts(self, table: Table, idf: _Array, out: _Array, n_threads: int) -> None: ...
     def link_neighbours(
@@ -291,7 +295,6 @@ class Kernels(Hashable, Protocol):
     SparseMatrix: type[SparseMatrix]
     Operator: type[Operator]
     Basis: type[Basis]
-    Walk: type[Walk]
     DenseIndex: type[DenseIndex]
     SparseIndex: type[SparseIndex]
     Patches: type[Patches]

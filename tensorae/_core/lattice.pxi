@@ -8,7 +8,7 @@ cdef enum:
     PIECE = 128  # elements of one row of prototypes, in a task
 
 cdef struct UpdateJob:
-    Py_ssize_t n_rows, n_columns, n_kinds, n_elements, n_pieces
+    Py_ssize_t n_rows, n_columns, n_kinds, n_elements
     const double* down   # [target row, source row]
     const double* along  # [target kind - source kind + n_kinds - 1, target column, source column]
     const real* sums
@@ -94,10 +94,11 @@ def move_prototypes(const double[:, ::1] down, const double[:, :, ::1] along,
             or masses.shape[1] != padded(1 if shares_masses else n)):
         raise ValueError("the arrays do not match the lattice")
     cdef UpdateJob job = UpdateJob(
-        n_rows, n_columns, (along.shape[0] + 1) // 2, n, ceil_div(n, PIECE), &down[0, 0],
-        &along[0, 0, 0], &sums[0, 0], &masses[0, 0], sums.shape[1], masses.shape[1], shares_masses,
-        &lowest[0], &highest[0], &old[0, 0], &moved[0, 0])
+        n_rows=n_rows, n_columns=n_columns, n_kinds=(along.shape[0] + 1) // 2, n_elements=n,
+        down=&down[0, 0], along=&along[0, 0, 0], sums=&sums[0, 0], masses=&masses[0, 0],
+        stride=sums.shape[1], mass_stride=masses.shape[1], shares_masses=shares_masses,
+        lowest=&lowest[0], highest=&highest[0], old=&old[0, 0], moved=&moved[0, 0])
     cdef Arena arena = Arena()
     cdef double cost = 4.0 * n_rows * n_columns * (n_rows + n_columns) * (n + PADDING)
     cdef Team team = new_team(arena, n_threads, 4 * n_columns * PADDING, cost)
-    run_long_tasks(&team, move_piece, &job, n_rows * job.n_pieces, cost)
+    run_long_tasks(&team, move_piece, &job, n_rows * ceil_div(n, PIECE), cost)

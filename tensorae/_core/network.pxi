@@ -185,7 +185,9 @@ cdef void read_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch
         usable &= are_usable(x, n, layer.n_inputs, stride)
     if not usable:
         batch.has_bad_value = True
-    for row in range(first, last if sparse.starts and batch.wants_dense else 0):
+    if not (sparse.starts and batch.wants_dense):
+        return
+    for row in range(first, last):
         x = <real*>memset(layer.clean_input + row * stride, 0, stride * sizeof(real))
         for j in range(sparse.starts[row], sparse.starts[row + 1]):
             x[sparse.indices[j]] = sparse.values[j]

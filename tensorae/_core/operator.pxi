@@ -48,7 +48,7 @@ cdef class Operator:
         if IS_FLOAT32 or not fits:
             raise ValueError("the matrix does not match its description")
         self.team = new_team(self.arena, n_threads, ROWS_AT_ONCE * d.stride)
-        self.partial_sums = <double*>self.arena.reals(self.count_parts(self.n_rows) * d.stride)
+        self.partial_sums = <double*>self.arena.reals(self.parts_for(self.n_rows) * d.stride)
 
     cdef deal_rows(self, SparseMatrix matrix):
         """Copy the rows so that the parts are equal in work, and their loops end predictably."""
@@ -56,7 +56,7 @@ cdef class Operator:
         cdef SparseRows rows = matrix.rows
         cdef Py_ssize_t n = matrix.n_rows, part, place, row = 0, length
         self.n_rows, self.row_size = n, 4.0 * rows.starts[n] / n
-        cdef Py_ssize_t n_parts = self.count_parts(n)
+        cdef Py_ssize_t n_parts = self.parts_for(n)
         cdef uint16_t[::1] keys = np.empty(n, np.uint16)
         for part in range(n_parts):
             while rows.starts[row] + row < (rows.starts[n] + n) * (part + 1) // n_parts:
@@ -76,7 +76,7 @@ cdef class Operator:
                    length * sizeof(real))
             d.sparse.starts[place + 1] = d.sparse.starts[place] + length
 
-    cdef Py_ssize_t count_parts(self, Py_ssize_t n_rows) noexcept:
+    cdef Py_ssize_t parts_for(self, Py_ssize_t n_rows) noexcept:
         """A power of two, low enough that adding the parts' vectors up stays cheap."""
         cdef Py_ssize_t n_parts = 1
         cdef double least = 12 * self.data.stride + 4000
@@ -104,7 +104,7 @@ cdef class Operator:
         """With the first n_rows of a dense matrix, or all of a sparse one."""
         cdef OperatorData* d = &self.data
         d.n_rows, d.x, d.u = n_rows, x, u
-        d.y = Parts(self.partial_sums, self.count_parts(n_rows), d.stride, <double*>y)
+        d.y = Parts(self.partial_sums, self.parts_for(n_rows), d.stride, <double*>y)
         with nogil:
             run_tasks(&self.team, apply_sparse_part if d.order else apply_dense_part, d, d.y.n,
                       8 * n_rows * self.row_size)

@@ -75,13 +75,19 @@ cdef inline vec read_vector(const Block* block, bint across, bint inside, Py_ssi
     """Row r, as it lies in memory, of the LANES x LANES square at (line, k); 0 from depth end."""
     cdef const real* data = block.source.data
     cdef Py_ssize_t stride = block.source.stride
+    cdef real last[2 * LANES]
     if across:
         if inside or k + r < end:
             return load(data + (k + r) * stride + line)
     elif inside:
         return load(data + (line + r) * stride + k)
     elif line + r < block.n_lines and k < end:
-        return first_lanes(load(data + (line + r) * stride + k), end - k)
+        data += (line + r) * stride + k
+        if k % LANES and k + LANES > round_up(block.depth, LANES):  # it would pass the padding
+            store(last, load(data - k % LANES))
+            store(last + LANES, splat(0))
+            data = last + k % LANES
+        return first_lanes(load(data), end - k)
     return splat(0)
 
 

@@ -32,11 +32,13 @@ cdef void finish_pairs(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
                 False)
             if not sums[lane] < INFINITY:
                 p.not_finite = True
-    for j from 0 <= j < n * p.takes_root by LANES:
-        store(sums + j, square_root(load(sums + j)))
+    if p.takes_root:
+        for j from 0 <= j < n by LANES:
+            store(sums + j, square_root(load(sums + j)))
     memcpy(p.out + row * p.out_stride + column, sums, max(0, n) * sizeof(real))
-    for j in range(n if p.is_symmetric else 0):
-        p.out[(column + j) * p.out_stride + row] = sums[j]
+    if p.is_symmetric:
+        for j in range(n):
+            p.out[(column + j) * p.out_stride + row] = sums[j]
 
 
 cdef real* squared_lengths_of(Arena arena, const real[:, ::1] rows) except NULL:

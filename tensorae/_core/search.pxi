@@ -72,7 +72,7 @@ cdef class DenseIndex(Cells):
         cdef Workspace sizes
         cdef double cost = <double>n_rows * d.n_points * (d.n_columns + 8)
         cdef Team team = new_team(
-            arena, n_threads, lay_out(&job, NULL, &sizes), cost * (n_tasks > 1))
+            arena, n_threads if n_tasks > 1 else 1, lay_out(&job, NULL, &sizes), cost)
         run_long_tasks(&team, search_task, &job, n_tasks, cost)
         return None if job.results.has_failed else found
 
@@ -87,10 +87,11 @@ cdef Py_ssize_t plan_search(SearchJob* job, Arena arena, const Py_ssize_t[::1] h
     memset(places, 0, n_cells * sizeof(Py_ssize_t))
     if homes is None:
         places[0] = n_rows
-    for row in range(n_rows if job.order else 0):
-        if not 0 <= homes[row] < n_cells:
-            raise ValueError("a cell number is out of range")
-        places[homes[row]] += 1
+    else:
+        for row in range(n_rows):
+            if not 0 <= homes[row] < n_cells:
+                raise ValueError("a cell number is out of range")
+            places[homes[row]] += 1
     for cell in range(n_cells):
         n, places[cell] = places[cell], first
         n_parts = ceil_div(n, job.task_rows)
@@ -98,9 +99,10 @@ cdef Py_ssize_t plan_search(SearchJob* job, Arena arena, const Py_ssize_t[::1] h
             job.tasks[n_tasks] = SearchTask(first, n * (i + 1) // n_parts - n * i // n_parts, cell)
             first += job.tasks[n_tasks].n_rows
             n_tasks += 1
-    for row in range(n_rows if job.order else 0):
-        job.order[places[homes[row]]] = row
-        places[homes[row]] += 1
+    if homes is not None:
+        for row in range(n_rows):
+            job.order[places[homes[row]]] = row
+            places[homes[row]] += 1
     return n_tasks
 
 
@@ -171,16 +173,17 @@ cdef void read_dense_queries(const SearchJob* job, Workspace* w, Py_ssize_t n_ro
     if d.kind == SKETCHED:  # centred and scaled already
         rows, scaling = job.sketches, uniform_scaling(1)
     memset(w.exact + d.measured_stride - EXACT_LANES, 0, EXACT_LANES * sizeof(double))
-    if not job.order:
+    if job.order:
+        for i in range(n_rows):
+            prefetch_row(rows, w.queries[min(i + 4, n_rows - 1)].row)
+            read_row(rows, w.queries[i].row, scaling, w.centred + i * stride)
+    else:
         read_padded(rows, w.queries[0].row, n_rows, scaling, w.centred, stride)
-    for i in range(n_rows if job.order else 0):
-        if i + 4 < n_rows:
-            prefetch_row(rows, w.queries[i + 4].row)
-        read_row(rows, w.queries[i].row, scaling, w.centred + i * stride)
     for i in range(n_rows):
-        for j in range(i * stride, i * stride + n if d.kind == WITH_GAPS else 0):
-            w.shifted[j] = w.centred[j] != w.centred[j]
-            w.centred[j] = 0 if w.shifted[j] else w.centred[j]
+        if d.kind == WITH_GAPS:
+            for j in range(i * stride, i * stride + n):
+                w.shifted[j] = w.centred[j] != w.centred[j]
+                w.centred[j] = 0 if w.shifted[j] else w.centred[j]
         w.lengths[i] = dot(w.centred + i * stride, w.centred + i * stride, n)
 
 
@@ -273,10 +276,13 @@ cdef void search_task(void* job_pointer, Py_ssize_t number, real* scratch) noexc
     cdef SearchTask task = job.tasks[number]
     cdef Py_ssize_t i, n_visitors
     cdef Workspace w
+    if job.results.has_failed:
+        return
     lay_out(job, scratch, &w)
     cdef Screen screen = Screen(
-        &job.results, d.slack, d.kind == SKETCHED, measure_complete, d, w.exact, w.exact != NULL, 0,
-        0, NULL, 0, &w.listed[0], &w.lengths[0])
+        results=&job.results, slack=d.slack, is_one_sided=d.kind == SKETCHED,
+        measure=measure_complete, points=d, x=w.exact, must_read_x=w.exact != NULL, squared_norm=0,
+        first_point=0, start_scores=NULL, longest=0, queries=&w.listed[0], lengths=&w.lengths[0])
     for i in range(task.n_rows):
         w.listed[i] = w.queries + i
         start_query(w.queries + i, &job.results,

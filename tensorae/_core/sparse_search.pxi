@@ -11,6 +11,8 @@ cdef struct SparseSearchJob:
     const SparseIndexData* index
     Results results
     Py_ssize_t n_tasks
+    const Team* team
+    double* dense_rows  # one for each thread; all zeros between queries
 
 
 cdef class SparseIndex:
@@ -54,16 +56,17 @@ cdef class SparseIndex:
         job.n_tasks = min(n_rows, max(<Py_ssize_t>n_threads, n_rows // 32))
         cdef Arena arena = Arena()
         cdef double cost = 8.0 * n_rows * points.n_rows
-        cdef Py_ssize_t room = (
-            round_up(points.n_rows, SCAN) + 2 * points.n_columns + query_size(k))
+        cdef Py_ssize_t room = round_up(points.n_rows, SCAN) + query_size(k)
         cdef Team team = new_team(arena, n_threads, room, cost)
+        dense_rows = np.zeros((team.size, points.n_columns))  # only the pages in use cost anything
+        job.team, job.dense_rows = &team, <double*>address_of(dense_rows)
         run_long_tasks(&team, search_sparse_rows, &job, job.n_tasks, cost)
         return None if job.results.has_failed else found
 
 
-cdef double measure_sparse_point(const Screen* s, Py_ssize_t _row, Py_ssize_t point) noexcept nogil:
+cdef double measure_sparse_point(const Screen* s, Py_ssize_t row, Py_ssize_t point) noexcept nogil:
     cdef const SparseIndexData* d = <const SparseIndexData*>s.points
-    return distance_to_sparse(s.x, s.squared_norm, d.points, point, d.factor)
+    return distance_to_sparse(s.x, s.squared_norm, d.points, point, d.factor, s.results.rows, row)
 
 
 cdef void search_sparse_rows(void* job_pointer, Py_ssize_t task, real* scores) noexcept nogil:
@@ -72,17 +75,20 @@ cdef void search_sparse_rows(void* job_pointer, Py_ssize_t task, real* scores) n
     cdef const RowData* rows = job.results.rows
     cdef SparseRows by_column = d.by_column
     cdef Py_ssize_t n_points = d.points.n_rows, row, entry, j, other
-    cdef double* x = <double*>(scores + round_up(n_points, SCAN))
+    cdef double* x = job.dense_rows + thread_with(job.team, scores) * rows.n_columns
     cdef real value, length = 0
     cdef Query query
     cdef Query* listed = &query
-    cdef Screen screen = Screen(&job.results, d.slack, False, measure_sparse_point, d, x, False, 0,
-                                0, d.start_scores, d.longest, &listed, &length)
-    memset(x, 0, rows.n_columns * sizeof(double))
+    cdef Screen screen = Screen(
+        results=&job.results, slack=d.slack, is_one_sided=False, measure=measure_sparse_point,
+        points=d, x=x, must_read_x=False, squared_norm=0, first_point=0,
+        start_scores=d.start_scores, longest=d.longest, queries=&listed, lengths=&length)
     for row in range(part_start(rows.n_rows, 1, job.n_tasks, task),
                      part_start(rows.n_rows, 1, job.n_tasks, task + 1)):
+        if job.results.has_failed:
+            return
         memcpy(scores, d.start_scores, round_up(n_points, LANES) * sizeof(real))
-        start_query(&query, &job.results, row, <real*>(x + rows.n_columns))
+        start_query(&query, &job.results, row, scores + round_up(n_points, SCAN))
         screen.squared_norm = 0
         for entry in range(first_entry(rows, row), first_entry(rows, row + 1)):
             j = column_at(rows, entry)

@@ -26,6 +26,7 @@ cdef struct WatchedTasks:
     Task task
     void* job
     double next_look
+    unsigned callers_arithmetic
     bint is_stopped
 
 cdef extern from *:
@@ -50,6 +51,10 @@ cdef Team new_team(Arena arena, int n_threads, Py_ssize_t scratch_size,
 cdef inline Team alone(real* scratch) noexcept nogil:
     """The team of the one thread that runs a task."""
     return Team(1, scratch, 0)
+
+
+cdef inline Py_ssize_t thread_with(const Team* team, const real* scratch) noexcept nogil:
+    return (scratch - team.scratch) // team.scratch_size
 
 
 cdef inline int threads_for(const Team* team, double cost) noexcept nogil:
@@ -101,13 +106,16 @@ cdef void run_watched_task(void* job, Py_ssize_t index, real* scratch) noexcept 
         return
     w.task(w.job, index, scratch)
     if threadid() == 0 and seconds_now() > w.next_look:
+        restore_subnormals(w.callers_arithmetic)  # for the handler
         w.is_stopped, w.next_look = has_signal_raised(), seconds_now() + 0.05
 
 
 cdef int run_long_tasks(const Team* team, Task task, void* job, Py_ssize_t n_tasks,
                         double cost) except -1:
     """For work of any length. The calling thread looks for Ctrl-C between its own tasks."""
-    cdef WatchedTasks watched = WatchedTasks(task, job, seconds_now() + 0.05, False)
+    cdef WatchedTasks watched = WatchedTasks(task, job, seconds_now() + 0.05, flush_subnormals(),
+                                             False)
+    restore_subnormals(watched.callers_arithmetic)
     with nogil:
         run_tasks(team, run_watched_task, &watched, n_tasks, cost)
     return -1 if watched.is_stopped else 0

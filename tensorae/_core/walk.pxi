@@ -3,8 +3,11 @@
 # A link never weighs less than exp(-this), so that an outlier keeps its neighbours.
 cdef double LONGEST_LINK = 30
 
+cdef enum:
+    LINKED_ROWS = 64  # in a task
+
 cdef struct Neighbours:
-    # Each row's nearest nodes, and the widths of the Gaussians about rows and nodes.
+    # Each row's nodes, nearest first, and the widths of the Gaussians about rows and nodes.
     const double* distances
     const Py_ssize_t* ids
     Py_ssize_t k
@@ -13,6 +16,7 @@ cdef struct Neighbours:
 
 cdef struct LinkJob:
     Neighbours near
+    Py_ssize_t n_rows
     double* weights
     uint8_t* is_mutual
 
@@ -52,20 +56,33 @@ cdef inline double link_weight(double distance, double width, double other_width
     return exp(-min(LONGEST_LINK, (distance / width) * (distance / other_width)))
 
 
-cdef void weigh_links(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch) noexcept nogil:
+cdef Py_ssize_t find_link(Neighbours near, Py_ssize_t row, Py_ssize_t node,
+                          double distance) noexcept nogil:
+    """The node's place in that row's list, where it would be at about that distance; or -1."""
+    cdef Py_ssize_t at = row * near.k, last = at + near.k, n = near.k
+    while n > 1:
+        at += n // 2 * (near.distances[at + n // 2] < distance * (1 - 1e-6))
+        n -= n // 2
+    while at < last and near.distances[at] <= distance * (1 + 1e-6):
+        if near.ids[at] == node:
+            return at
+        at += 1
+    return -1
+
+
+cdef void weigh_links(void* job, Py_ssize_t task, real* _scratch) noexcept nogil:
     cdef LinkJob* links = <LinkJob*>job
     cdef Neighbours near = links.near
-    cdef Py_ssize_t i, at, j, back, place, k = near.k
+    cdef Py_ssize_t i, at, back
     cdef double distance
-    for i in range(first, last):
-        for at in range(i * k, i * k + k):
-            j, distance, place = near.ids[at], near.distances[at], 0
-            for back in range(j * k, j * k + k):
-                place += (near.ids[back] == i) * (back + 1)
-            links.is_mutual[at] = 0 < place <= j * k + k
-            if links.is_mutual[at]:  # the two ends may have rounded differently
-                distance = min(distance, near.distances[place - 1])
-            links.weights[at] = link_weight(distance, near.widths[i], near.widths[j])
+    for i in range(task * LINKED_ROWS, min(links.n_rows, (task + 1) * LINKED_ROWS)):
+        for at in range(i * near.k, (i + 1) * near.k):
+            distance = near.distances[at]
+            back = find_link(near, near.ids[at], i, distance)
+            links.is_mutual[at] = back >= 0
+            if back >= 0:  # the two ends may have rounded differently
+                distance = min(distance, near.distances[back])
+            links.weights[at] = link_weight(distance, near.widths[i], near.widths[near.ids[at]])
 
 
 def link_neighbours(const double[:, ::1] distances, const Py_ssize_t[:, ::1] ids,
@@ -73,12 +90,11 @@ def link_neighbours(const double[:, ::1] distances, const Py_ssize_t[:, ::1] ids
     """The values, indices and starts of the symmetric CSR table that links each node to those."""
     cdef Py_ssize_t n = ids.shape[0], k = ids.shape[1], i, j, at
     cdef Arena arena = Arena()
-    cdef LinkJob job = LinkJob(neighbours_in(distances, ids, widths, widths),
+    cdef LinkJob job = LinkJob(neighbours_in(distances, ids, widths, widths), n,
                                <double*>arena.take(n * k, sizeof(double)),
                                <uint8_t*>arena.take(n * k, 1))
     cdef Team team = new_team(arena, n_threads, 0)
-    with nogil:
-        run_ranges(&team, weigh_links, &job, 0, n, 1, 10 * k * ELEMENT_COST)
+    run_long_tasks(&team, weigh_links, &job, ceil_div(n, LINKED_ROWS), 10.0 * n * k * ELEMENT_COST)
 
     # A row has its own links, and then those that only others have to it.
     cdef const Py_ssize_t* others = job.near.ids
@@ -147,7 +163,8 @@ def balance_links(SparseMatrix links not None, const double[::1] copies, double 
     cdef BalanceJob job = BalanceJob(
         links.rows, &copies[0], alpha, <double*>address_of(pulls), <double*>address_of(outflows),
         <double*>address_of(ends), <double*>address_of(values))
-    cdef Team team = Team(n_threads, NULL, 0)
+    cdef Arena arena = Arena()
+    cdef Team team = new_team(arena, n_threads, 0)
     cdef double cost = <double>n_links / n * ELEMENT_COST
     with nogil:
         run_ranges(&team, find_pulls, &job, 0, n, 1, cost)
@@ -179,30 +196,30 @@ cdef void step_from_rows(void* job, Py_ssize_t first, Py_ssize_t last,
             out[c] = nearness * place[c] + weight * out[c] * s.gains[c]
 
 
-cdef class Walk:
-    """A fitted walk. Node i pulls by pulls[i], and lies at embedding[samples[i]]."""
+def step_from(const double[:, ::1] distances, const Py_ssize_t[:, ::1] ids,
+              const double[::1] widths, const double[::1] node_widths, const double[::1] pulls,
+              const Py_ssize_t[::1] samples, const double[:, ::1] embedding,
+              const double[::1] eigenvalues, int n_threads):
+    """Each row's mean place after a step, over the eigenvalues, blended with a very near node's.
 
-    cdef const double[::1] widths, pulls, gains
-    cdef const Py_ssize_t[::1] samples
-    cdef const double[:, ::1] embedding
-
-    def __cinit__(self, widths, pulls, samples, embedding, gains):
-        self.widths, self.pulls, self.samples = widths, pulls, samples.copy()
-        self.embedding, self.gains = embedding, gains
-        if (not len(widths) == len(pulls) == len(samples) or len(gains) != embedding.shape[1]
-                or not 0 <= samples.min() <= samples.max() < len(embedding)):
-            raise ValueError("The model is damaged: its nodes do not match its embedding.")
-
-    def step(self, const double[:, ::1] distances, const Py_ssize_t[:, ::1] ids,
-             const double[::1] widths, double[:, ::1] out, int n_threads):
-        """The gains times the mean place after one step, blended with a node that is very near."""
-        cdef Py_ssize_t n = self.gains.shape[0]
-        if ids.shape[1] < 2 or out.shape[0] != ids.shape[0] or out.shape[1] != n:
-            raise ValueError("the arrays do not match")
-        cdef StepJob job = StepJob(
-            neighbours_in(distances, ids, widths, self.widths), &self.pulls[0], &self.samples[0],
-            &self.embedding[0, 0], &self.gains[0], n, &out[0, 0])
-        cdef double cost = ids.shape[1] * (n + 10) * ELEMENT_COST
-        cdef Team team = Team(n_threads, NULL, 0)
-        with nogil:
-            run_ranges(&team, step_from_rows, &job, 0, out.shape[0], 1, cost)
+    Node i pulls by pulls[i], and lies at embedding[samples[i]].
+    """
+    cdef Neighbours near = neighbours_in(distances, ids, widths, node_widths)
+    cdef Py_ssize_t i, n_rows = ids.shape[0], n = eigenvalues.shape[0]
+    cdef bint fits = (near.k > 1 and n == embedding.shape[1]
+                      and node_widths.shape[0] == pulls.shape[0] == samples.shape[0])
+    for i in range(n_rows * near.k):
+        fits = fits and 0 <= samples[near.ids[i]] < embedding.shape[0]
+    if not fits:
+        raise ValueError("The model is damaged: its nodes do not match its embedding.")
+    cdef Arena arena = Arena()
+    cdef double* gains = <double*>arena.take(n, sizeof(double))
+    for i in range(n):  # dividing by a small eigenvalue would give noise far outside the embedding
+        gains[i] = 1 / copysign(max(fabs(eigenvalues[i]), 0.1), eigenvalues[i])
+    out = np.empty((n_rows, n))
+    cdef StepJob job = StepJob(near, &pulls[0], &samples[0], &embedding[0, 0], gains, n,
+                               <double*>address_of(out))
+    cdef Team team = new_team(arena, n_threads, 0)
+    with nogil:
+        run_ranges(&team, step_from_rows, &job, 0, n_rows, 1, near.k * (n + 10) * ELEMENT_COST)
+    return out

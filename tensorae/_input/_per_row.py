@@ -18,10 +18,10 @@ from ._rows import Rows, Samples
 from ._samples import as_rows, check_column_names
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-Model = TypeVar("Model", bound=BaseEstimator)
+Estimator = TypeVar("Estimator", bound=BaseEstimator)
 
 
-def portable(model: Model) -> Model:
+def portable(model: Estimator) -> Estimator:
     """A copy for other processes, without the attributes that its ``_not_portable`` names.
 
     It shares nothing with the model, so that training on does not change a lazy result.

@@ -43,7 +43,9 @@ class Rows:
 
     is_streamed = False  # too many to copy, or to keep more than a result for each
     has_random_access = True
-    is_known_finite = False  # once they have been scanned
+    # What a pass has found, for the other parts of the same call.
+    is_known_finite = False
+    known_statistics: Any = None
     is_in_blocks = is_on_cluster = False  # of a Dask array; and whether a cluster holds them
     first_row: int | None = 0  # its number among the user's samples, if known; for messages
 

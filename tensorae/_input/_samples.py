@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from ._arrays import is_frame, is_plain, real_array, rows_in_memory
 from ._dask import DaskRows, is_dask
-from ._files import PART_ROWS, is_stored, mapped_rows, stored_rows
+from ._files import is_mapped, is_stored, mapped_rows, stored_rows
 from ._rows import Array, Rows, Samples
 
 
@@ -19,7 +19,7 @@ def as_rows(X: Samples, name: str = "X") -> Rows:
     """Check that X is a non-empty set of real samples. Kernels check its values as they read."""
     if isinstance(X, Rows):
         return X
-    if is_plain(X) and X.nbytes <= PART_ROWS:  # too small to be streamed
+    if is_plain(X) and not is_mapped(X):
         return Rows(X)
     if not isinstance(X, np.ndarray):
         if is_dask(X):

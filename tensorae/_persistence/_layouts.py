@@ -13,7 +13,6 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 
-from .._estimator import Derived
 from .._input import Array
 from ..algebra import TensorMetric
 from ..features import DiffusionMap, HybridFeatures, LanczosSVD
@@ -220,7 +219,7 @@ def _finish_diffusion(model: DiffusionMap) -> None:
     require(len(firsts) == len(index.order), "a node has no sample")
     fewest = len(firsts) if isinstance(index, SparsePoints) else np.diff(index.starts).min()
     require(model._n_neighbors < fewest, "has too few points for its neighbours")
-    index.recall, model._derived = model.neighbor_recall_, Derived()
+    index.recall = model.neighbor_recall_
     model._place_of_node, model._sample_of_place = np.argsort(index.order), firsts[index.order]
 
 

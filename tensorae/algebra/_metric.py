@@ -13,8 +13,9 @@ from numpy.typing import ArrayLike
 from scipy.linalg import cholesky_banded
 
 from .. import _core
+from .._columns import safe_origin
 from .._estimator import Derived
-from .._input import Array, Rows, refuse_non_finite, result_type
+from .._input import Array, Rows, as_rows, refuse_non_finite, result_type
 from .._matrices import padded_zeros
 from .._runtime import require_memory, thread_count
 from ._indexing import ShapeLike, as_shape
@@ -113,9 +114,7 @@ class TensorMetric:
         out = np.empty((len(X), len(other)))
         if not out.size:
             return out
-        # About the data's centre, most pairs keep their digits in a product.
-        with np.errstate(all="ignore"):  # embedding finds the cause
-            centre = X[:: -(-len(X) // 64)].mean(axis=0, dtype=np.float64, keepdims=True)
+        centre = safe_origin(X)[None]
         A = self._embed(X, centre, padded_zeros(len(X), self.size), {"X": X})
         B = None
         if Y is not None:
@@ -174,7 +173,7 @@ class TensorMetric:
         X: Array,
         origins: Array | None,
         out: Array,
-        named: dict[str, Array],
+        named: dict[str, Array | Rows],
         n_threads: int | None = None,
     ) -> Array:
         """Write U (x - origin), where G = U'U, or its length if out is 1-D.
@@ -192,7 +191,7 @@ class TensorMetric:
                 table = kernels.Table(own.take(np.arange(own.n_rows))[0])
             if not root.apply(kernels.Table(block), table, out[span], n_threads):
                 for name, samples in named.items():
-                    refuse_non_finite(Rows(samples), name)
+                    refuse_non_finite(as_rows(samples), name)
                 raise ValueError(f"The distances overflow {out.dtype}. Rescale the input.")
         return out
 

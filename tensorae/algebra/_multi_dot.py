@@ -55,7 +55,8 @@ def multi_dot(W: ArrayLike, X: ArrayLike, out_shape: ShapeLike | None = None) ->
     dtype = np.result_type(W, X)
     dtype = np.result_type(dtype, np.float32 if dtype.kind == "f" else np.float64)
     matrix = W.reshape(len(W), -1).astype(dtype, copy=False)
-    is_narrow = 1 < len(X) <= _FEW_SAMPLES and len(X) < len(W) and matrix.flags.carray
+    is_in_place = matrix.flags.c_contiguous and matrix.flags.aligned
+    is_narrow = is_in_place and 1 < len(X) <= min(_FEW_SAMPLES, len(W) - 1)
     out = (_by_tile if is_narrow else _by_blas)(matrix, X)
     return out.reshape(shape if is_single else (len(X), *shape))
 

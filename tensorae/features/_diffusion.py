@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -24,7 +24,6 @@ from .._estimator import (
     NOT_NEGATIVE,
     POSITIVE,
     SEED_AND_THREADS,
-    Derived,
     Model,
     Seed,
     all_or_nothing,
@@ -49,9 +48,6 @@ from .._runtime import require_memory, serial_blas, thread_count
 from ._neighbours import CelledPoints, SparsePoints
 from ._spectrum import leading_eigenpairs
 from ._svd import lanczos_svd
-
-if TYPE_CHECKING:
-    from .._core import interface
 
 _EXACT_UP_TO = 100_000  # distinct rows
 # For n_landmarks="auto".
@@ -163,10 +159,9 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _fit(self, X: Samples) -> DiffusionMap:
         with all_or_nothing(self), serial_blas():
             rows, n_threads = read_training_samples(self, X), thread_count(self.n_threads)
-            rows = rows.for_many_passes(n_threads)
             column_statistics(rows, None, n_threads)  # for its checks
             rng = np.random.default_rng(draw_seed(self.random_state))
-            rows = self._landmark_rows(rows, rng)
+            rows = self._landmark_rows(rows, rng).for_many_passes(n_threads)
             firsts, self.node_of_sample_ = distinct_rows(rows, n_threads)
             n = len(firsts)
             if n < 2:
@@ -191,7 +186,7 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             vectors = self._walk(rows, places, k, rng, n_threads)
             self._t = self.t
             self.embedding_ = (vectors * self._powers())[places]
-            self._sample_of_place, self._derived = firsts[self._index.order], Derived()
+            self._sample_of_place = firsts[self._index.order]
         return self
 
     def fit_transform(self, X: Samples, y: object = None) -> Array:
@@ -319,16 +314,13 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         widths = (
             self._local_widths(distances) if self._is_local else np.full(len(ids), self._widths[0])
         )
-        out = np.empty((len(ids), len(self.eigenvalues_)))
-        if len(ids):
-            self._derived.get("walk", self._kernel).step(distances, ids, widths, out, n_threads)
-        return out
-
-    def _kernel(self) -> interface.Walk:
-        # Dividing by a small eigenvalue would give noise far outside the embedding.
-        gains = 1 / np.copysign(np.maximum(np.abs(self.eigenvalues_), 0.1), self.eigenvalues_)
+        if not len(ids):
+            return np.empty((0, len(self.eigenvalues_)))
         nodes = self._widths, self._pull, self._sample_of_place
-        return _core.kernels(np.float64).Walk(*nodes, np.ascontiguousarray(self.embedding_), gains)
+        spectrum = np.ascontiguousarray(self.embedding_), np.ascontiguousarray(self.eigenvalues_)
+        return _core.kernels(np.float64).step_from(
+            distances, ids, widths, *nodes, *spectrum, n_threads
+        )
 
     @property
     def affinity_matrix_(self) -> sp.csr_array:

@@ -37,7 +37,7 @@ from .._input import (
     result_type,
     spans,
 )
-from .._runtime import require_memory, serial_blas, thread_count
+from .._runtime import for_each, require_memory, serial_blas, thread_count
 from ..networks import TensorAutoencoder
 from ._diffusion import DiffusionMap
 from ._lanczos_svd import LanczosSVD
@@ -178,7 +178,13 @@ class HybridFeatures(TransformerMixin, Composite):
             source = scores if self._is_chained else table.data
             blocks = [scores, self._fit_diffusion(source, seed), self._fit_network(source, seed)]
             limited = self._fit_balance(blocks, weights)
-            return rows, firsts, groups, learned, self._joined(limited, is_blank)
+            return (
+                rows,
+                firsts,
+                groups,
+                learned,
+                self._joined(limited, [None] * len(limited), is_blank),
+            )
 
     def _checked_weights(self) -> Array | None:
         if all(getattr(self, name) == "drop" for name in BLOCKS):
@@ -297,10 +303,7 @@ class HybridFeatures(TransformerMixin, Composite):
             blocks[1] = self._diffusion_block(self.diffusion_.transform(source))
         if self.autoencoder_ is not None:
             blocks[2] = np.asarray(self.autoencoder_.transform(source))
-        kept = zip((block for block in blocks if block is not None), self._balls, strict=True)
-        return self._joined(
-            [ball.limit(block) if ball else block for block, ball in kept], is_blank
-        )
+        return self._joined([block for block in blocks if block is not None], self._balls, is_blank)
 
     def _is_empty(self, rows: Rows) -> Array:
         if self.normalization_ != "tfidf":
@@ -340,13 +343,19 @@ class HybridFeatures(TransformerMixin, Composite):
         block = np.asarray(coordinates)
         return block / np.maximum(_lengths(block), 1e-30) if self._unit_rows else block
 
-    def _joined(self, blocks: list[Array], is_blank: Array) -> Array:
+    def _joined(self, blocks: list[Array], balls: Sequence[Ball | None], is_blank: Array) -> Array:
         out = np.empty((len(is_blank), len(self._means)), np.float32)
-        for block, span, factor in zip(
-            blocks, self.blocks_.values(), self._block_factors, strict=True
-        ):
-            centred = block - self._means[span].astype(block.dtype)
-            np.multiply(centred, block.dtype.type(factor), out=out[:, span], casting="same_kind")
+        parts = list(zip(blocks, self.blocks_.values(), balls, self._block_factors, strict=True))
+
+        def fill(rows: slice, _n_threads: int) -> None:
+            for block, columns, ball, factor in parts:
+                some = ball.limit(block[rows]) if ball else block[rows]
+                centred = some - self._means[columns].astype(some.dtype)
+                np.multiply(
+                    centred, some.dtype.type(factor), out=out[rows, columns], casting="same_kind"
+                )
+
+        for_each(fill, list(spans(len(out), 2048)), thread_count(self.n_threads))
         out[is_blank] = 0
         return out
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -35,17 +35,18 @@ def search_blocks(
     at_most: int | None = None,
 ) -> Found:
     """The results for all the rows. A search gives None if a row is at no finite distance."""
-    is_whole = rows.in_place is not None and not (at_most or rows.is_streamed)
-    if is_whole and (found := search(slice(None), rows.in_place)) is not None:
-        return found
-    parts = []
-    for span, block in rows.blocks(at_most or rows.n_rows):
-        if (found := search(span, block)) is None:
-            refuse_non_finite(rows, allow_nan=allow_nan)
-            raise ValueError("X has values so far from the fitted data that distances overflow.")
-        parts.append(found)
+    if rows.in_place is not None and not (at_most or rows.is_streamed):
+        return search(slice(None), rows.in_place) or _refuse(rows, allow_nan)
+    parts = [
+        search(*part) or _refuse(rows, allow_nan) for part in rows.blocks(at_most or rows.n_rows)
+    ]
     distances, ids = zip((np.empty((0, k)), np.empty((0, k), np.intp)), *parts, strict=True)
     return np.concatenate(distances), np.concatenate(ids)
+
+
+def _refuse(rows: Rows, allow_nan: bool) -> NoReturn:
+    refuse_non_finite(rows, allow_nan=allow_nan)
+    raise ValueError("X has values so far from the fitted data that distances overflow.")
 
 
 def exact_rows(array: Array, factor: float) -> Array:

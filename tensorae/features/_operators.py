@@ -280,7 +280,7 @@ def stored_matrix(
     squared_norm = statistics.sum_of_squares(rows, offset, factor)
     if transpose:  # the kernels scale columns only, so apply the scaling while turning the table
         require_memory(
-            8 * rows.n_rows * rows.n_columns,
+            (16 if rows.in_place is None else 8) * rows.n_rows * rows.n_columns,
             "A table with more columns than rows, copied in float64,",
             "Use fewer rows or columns.",
         )

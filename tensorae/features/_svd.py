@@ -202,8 +202,8 @@ def lanczos_svd(
     random_state : int, RandomState or Generator
         For the start vectors. It matters only for the vectors of repeated values.
     tol : float
-        Each triplet's residual is at most this share of its value; 0 asks for full precision. The
-        values are more accurate still.
+        Each triplet's residual is at most this share of its value; 0 asks for the full precision of
+        the result's type. The values are more accurate still.
     max_restarts : int
     n_threads : int, optional
 

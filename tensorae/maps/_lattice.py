@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -67,22 +66,17 @@ class Lattice:
             pairs.append(keys[(is_inside | self.is_toroidal) & (other != nodes)])
         return np.divmod(np.unique(np.concatenate(pairs)), self.n_nodes)
 
-    def gaussians(self, radius: float) -> tuple[Array, Array]:
-        """The factors of ``exp(-distance² / 2 radius²)``, as _core/lattice.pxi takes them."""
-
-        def gaussian(squares: Array) -> Array:
-            exponents = squares * (-0.5 / max(radius, 1e-9) / max(radius, 1e-9))
-            return np.exp(exponents, out=np.zeros(squares.shape), where=exponents > -200)
-
-        down, along = _squared_gaps(self)
-        return gaussian(down), gaussian(along)
+    def squared_gaps(self) -> tuple[Array, Array]:
+        """Between rows; and between columns, for each shift of one row against another."""
+        rows, columns = np.arange(self.n_rows), np.arange(self.n_columns)
+        shifts = np.array([-0.5, 0, 0.5] if self.is_hexagonal else [0.0])[:, None, None]
+        down = self._wrapped(rows[:, None] - rows, self.n_rows) * self._row_height
+        return down**2, self._wrapped(columns[:, None] - columns + shifts, self.n_columns) ** 2
 
 
-@lru_cache(maxsize=1)  # for the epochs of a fit
-def _squared_gaps(lattice: Lattice) -> tuple[Array, Array]:
-    """Between rows; and between columns, for each shift of one row against another."""
-    rows, columns = np.arange(lattice.n_rows), np.arange(lattice.n_columns)
-    shifts = np.array([-0.5, 0, 0.5] if lattice.is_hexagonal else [0.0])[:, None, None]
-    down = lattice._wrapped(rows[:, None] - rows, lattice.n_rows) * lattice._row_height
-    along = lattice._wrapped(columns[:, None] - columns + shifts, lattice.n_columns)
-    return down**2, along**2
+def gaussians(squared_gaps: tuple[Array, Array], radius: float) -> tuple[Array, Array]:
+    """The factors of ``exp(-distance² / 2 radius²)``, cut off before they turn subnormal."""
+    radius = max(radius, 1e-9)
+    exponents = (squares * (-0.5 / radius / radius) for squares in squared_gaps)
+    down, along = (np.exp(x, out=np.zeros(x.shape), where=x > -200) for x in exponents)
+    return down, along

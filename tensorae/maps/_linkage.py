@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .. import _core
+from .._columns import safe_origin
 from .._input import Array, Indices, Rows
 from .._matrices import padded_copy, scaled_copy
 
@@ -13,7 +14,7 @@ LINKAGES = "density", "ward", "average", "single"
 
 def squared_distances(points: Array, factor: float, n_threads: int) -> Array:
     """Between all points, each times the factor."""
-    scaling = np.stack([points[len(points) // 2], np.full(points.shape[1], factor)])
+    scaling = np.stack([safe_origin(points), np.full(points.shape[1], factor)])
     centred, out = (
         scaled_copy(Rows(points), scaling, np.float64, n_threads),
         np.empty((len(points),) * 2),

@@ -50,7 +50,7 @@ from .._matrices import padded_copy
 from .._runtime import require_memory, serial_blas, thread_count
 from ..algebra import TensorMetric
 from ..algebra._indexing import as_shape
-from ._lattice import Lattice
+from ._lattice import Lattice, gaussians
 from ._passes import BlockPasses, Passes
 from ._start import default_shape, principal_plane, sampled_rows, spread_on_plane
 from ._winners import Prototypes
@@ -292,7 +292,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
     ) -> Iterator[float]:
         """Run the epochs, yielding each one's quantization error, and then label the rows."""
         passes = (BlockPasses if rows.is_in_blocks else Passes)(self, rows, has_nan, n_epochs + 1)
-        epoch = partial(self._epoch, passes, weights, is_partial)
+        epoch = partial(self._epoch, passes, self._lattice.squared_gaps(), weights, is_partial)
         if is_partial:
             yield epoch()
         else:
@@ -302,7 +302,11 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
         self.labels_ = passes.labels()
 
     def _epoch(
-        self, passes: Passes | BlockPasses, weights: Array | None, is_partial: bool
+        self,
+        passes: Passes | BlockPasses,
+        gaps: tuple[Array, Array],
+        weights: Array | None,
+        is_partial: bool,
     ) -> float:
         rows, (sums, masses, distance) = passes.rows, passes.tally(weights)
         if is_partial:
@@ -313,7 +317,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
 
         moved = np.empty(self._prototypes.shape)
         _core.kernels(np.float64).move_prototypes(
-            *self._lattice.gaussians(self._radius()),
+            *gaussians(gaps, self._radius()),
             padded_copy(sums),
             padded_copy(masses),
             masses.shape[1] == 1,
@@ -361,9 +365,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
             8 * rows.n_rows * rows.n_columns, "X, mapped by the metric,", "Pass it in parts."
         )
         out, n_threads = np.empty((rows.n_rows, rows.n_columns)), thread_count(self.n_threads)
-        return Rows(
-            self._metric._embed(rows.data, self._mean[None], out, {"X": rows.data}, n_threads)
-        )
+        return Rows(self._metric._embed(rows.data, self._mean[None], out, {"X": rows}, n_threads))
 
     def _searchable(self) -> Prototypes:
         return self._derived.get(

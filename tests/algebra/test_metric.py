@@ -57,7 +57,7 @@ def test_every_distance_is_equation_1(variant, shape, sigma):
     assert_close(np.linalg.norm(metric.embed(X)[:, None] - metric.embed(Y), axis=2), want, 1e-9)
 
 
-@pytest.mark.parametrize("shape", [(100_000,), (300, 3), (3, 300)])
+@pytest.mark.parametrize("shape", [(100_000,), (300, 3), (3, 300), (50_000, 5)])
 def test_long_modes_stay_banded(variant, shape, rng):
     X, metric = rng.normal(size=(3, *shape)), TensorMetric(shape, 2.0)
     want = X / (8 * np.pi)
@@ -87,6 +87,12 @@ def test_pairwise_resolves_near_pairs_far_from_the_origin(rng):
     assert not D.diagonal().any()
     assert D[0, 1] < 1e-10
     assert D[2, 3] == pytest.approx(metric.distance(X[2], X[3]), rel=1e-6)
+
+
+def test_an_outlier_costs_the_other_pairs_no_digits(rng):
+    X, metric = rng.normal(size=(6, 5, 4)), TensorMetric((5, 4))
+    want, X[3] = metric.pairwise(X[:3]), 1e20
+    assert_close(metric.pairwise(X)[:3, :3], want, 1e-12)
 
 
 def test_unsigned_samples_do_not_wrap(rng):

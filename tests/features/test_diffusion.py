@@ -154,3 +154,12 @@ def test_defaults_shrink_and_explicit_values_do_not(monkeypatch, rng):
     monkeypatch.setattr(_spectrum, "_MOST_PRODUCTS", 10)
     with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
         dmap(2).fit(rng.random((600, 2)))
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+def test_links_stay_single_and_symmetric_among_ties(storage, rng):
+    X = np.unique(rng.integers(2, size=(400, 10)), axis=0) * 0.1
+    K = dmap(2, n_neighbors=60).fit(storage(X)).affinity_matrix_
+    assert K.nnz == np.count_nonzero(K.toarray())
+    assert np.array_equal(K.toarray(), K.toarray().T)
+    assert np.diff(K.indptr).min() >= 60

@@ -84,6 +84,19 @@ def test_sparse_queries_among_points_too_long_to_screen(variant, rng):
     check(Points(points).search(as_rows(queries), 2, 1), cdist(queries.toarray(), points), 2)
 
 
+def test_points_at_the_edge_of_the_subnormals(variant, rng):
+    X = rng.normal(size=(600, 3))
+    ids = Points(1e-306 * X[300:]).nearest(as_rows(1e-306 * X[:300]), 1)
+    assert np.array_equal(ids, cdist(X[:300], X[300:]).argmin(axis=1))
+
+
+def test_a_hashed_table_costs_its_entries_not_its_columns(rng):
+    narrow = sp.csr_array(rng.random((3000, 40)) * (rng.random((3000, 40)) < 0.3))
+    wide = sp.csr_array((narrow.data, narrow.indices * 100_000, narrow.indptr), (3000, 4_000_000))
+    for got, want in zip(*(SparsePoints(X).search_own(3, 2) for X in (wide, narrow)), strict=True):
+        assert np.array_equal(got, want)
+
+
 def test_a_query_far_beyond_float32(rng):
     X = rng.normal(size=(40, 20))
     assert_close(

@@ -276,3 +276,12 @@ def test_a_few_units_leave_no_row_without_a_code(rng):
     X = rng.normal(size=(500, 16))
     codes = TensorAutoencoder([4], n_epochs=0, random_state=0).fit_transform(X)
     assert codes.any(axis=1).mean() > 0.99
+
+
+@pytest.mark.parametrize("n_codes", [8, 16, 48])
+def test_packing_stays_inside_weights_that_have_no_room_to_spare(variant, n_codes, rng):
+    """For the sanitizer: an unpickled array ends with its last row."""
+    X = rng.normal(size=(20, 32))
+    model = TensorAutoencoder([n_codes], tied_weights=True, precision="int16", n_epochs=1).fit(X)
+    copy = pickle.loads(pickle.dumps(model))
+    assert np.array_equal(copy.reconstruction_error(X), model.reconstruction_error(X))

@@ -115,6 +115,13 @@ def test_a_bad_value_is_named_by_its_place_in_the_array(model, X):
             call(in_blocks(X))
 
 
+def test_a_bad_value_is_named_by_its_place_under_a_metric_too(X):
+    som = ta.SelfOrganizingMap((2, 2), metric=ta.TensorMetric(X.shape[1:])).fit(X)
+    X[250, 1] = np.nan
+    with pytest.raises(ValueError, match="NaN, first in sample 250"):
+        som.predict(in_blocks(X)).compute()
+
+
 @pytest.mark.parametrize("largest_gram", [6000, 10])
 @pytest.mark.parametrize("storage", [np.asarray, sp.csc_array])
 def test_the_svd_agrees_with_lapack(storage, largest_gram, rng, monkeypatch):
