@@ -38,7 +38,7 @@ class Network:
     def __init__(
         self,
         layers: list[Layer],
-        scaling: _Array,
+        scaling: _Array | None,
         multiplies_sparse: bool,
         capacity: int,
         n_threads: int,

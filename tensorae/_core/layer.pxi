@@ -34,6 +34,7 @@ cdef struct LayerData:
     # One batch, row by row; a Network provides these.
     real* clean_input
     real* input         # clean_input, after any noise
+    bint input_holds_bytes
     real* output
     real* stages        # of a factored layer
     Py_ssize_t input_stride, output_stride
@@ -128,7 +129,7 @@ cdef void dense_forward(const Team* team, LayerData* layer, Py_ssize_t first,
     else:
         add_term(&p, by_rows(layer.input, layer.input_stride), weights_by_output(layer),
                  layer.n_inputs)
-        p.terms[0].packed = layer.packed
+        p.terms[0].packed, p.terms[0].left.holds_bytes = layer.packed, layer.input_holds_bytes
     multiply(team, &p, 1)
 
 

@@ -40,7 +40,10 @@ cdef class Network:
 
     def __init__(self, list layers, scaling, bint multiplies_sparse, Py_ssize_t capacity,
                  int n_threads, Py_ssize_t scratch_size=0):
-        """scaling: offsets and factors. multiplies_sparse: leave CSR rows sparse (offsets of 0)."""
+        """multiplies_sparse: leave CSR rows sparse, which needs offsets of 0.
+
+        scaling: offsets and factors. Without one, `apply` multiplies bytes as they are, unrounded.
+        """
         cdef NetworkData* net = &self.data
         cdef LayerData* layer
         cdef int i
@@ -61,7 +64,9 @@ cdef class Network:
             layer.output = self.arena.reals(capacity * layer.output_stride)
             layer.stages = self.arena.reals(capacity * layer.factors.stages_size)
             net.row_cost += layer.cost
-        net.batch.scaling = scaling_in(scaling, net.layers[0].n_inputs)
+        net.batch.scaling = uniform_scaling(1)
+        if scaling is not None or multiplies_sparse:
+            net.batch.scaling = scaling_in(scaling, net.layers[0].n_inputs)
         self.multiplies_sparse = multiplies_sparse and not (
             net.layers[0].transposed or net.layers[0].factors.n_modes)
 
@@ -104,17 +109,18 @@ cdef class Network:
         if output_scaling is not None:
             output.scaling = scaling_in(output_scaling, width)
         self.attach(table, net.n_layers)
+        net.layers[0].input_holds_bytes = self.scaling is None and table.rows.type == UINT8
         net.batch.chosen, net.batch.wants_dense = NULL, output.as_error
         output.data = <char*>address_of(out)
 
         cdef Py_ssize_t i, n_batches = ceil_div(n_rows, net.capacity)
+        cdef double row_cost = net.row_cost + table.rows.n_columns * ELEMENT_COST
         with nogil:
             for i in range(n_batches):
                 net.batch.first_row = part_start(n_rows, 1, n_batches, i)
                 start_batch(net, part_start(n_rows, 1, n_batches, i + 1) - net.batch.first_row)
                 if net.batch.n_rows >= 2 * TILE_ROWS * net.team.size:
-                    run_ranges(
-                        &net.team, apply_alone, &output, 0, net.batch.n_rows, 1, net.row_cost)
+                    run_ranges(&net.team, apply_alone, &output, 0, net.batch.n_rows, 1, row_cost)
                 else:
                     apply_layers(&net.team, &output, 0, net.batch.n_rows)
         return not net.batch.has_bad_value
@@ -182,7 +188,7 @@ cdef void read_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch
         if batch.chosen and row + 2 < last:
             prefetch_row(batch.rows, batch.chosen[row + 2])
         read_padded(batch.rows, source_row(batch, row), n, batch.scaling, x, stride)
-        usable &= are_usable(x, n, layer.n_inputs, stride)
+        usable &= layer.input_holds_bytes or are_usable(x, n, layer.n_inputs, stride)
     if not usable:
         batch.has_bad_value = True
     if not (sparse.starts and batch.wants_dense):

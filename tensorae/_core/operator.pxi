@@ -47,7 +47,7 @@ cdef class Operator:
             fits = array.shape[1] == d.stride
         if IS_FLOAT32 or not fits:
             raise ValueError("the matrix does not match its description")
-        self.team = new_team(self.arena, n_threads, ROWS_AT_ONCE * d.stride)
+        self.team = new_team(self.arena, n_threads, 2 * ROWS_AT_ONCE * d.stride)
         self.partial_sums = <double*>self.arena.reals(self.parts_for(self.n_rows) * d.stride)
 
     cdef deal_rows(self, SparseMatrix matrix):
@@ -91,7 +91,7 @@ cdef class Operator:
         x and y are padded with zeros. Given both, u may be None.
         """
         cdef OperatorData* d = &self.data
-        if ((u is None and (x is None or adds_to_u))
+        if ((u is None and (x is None or adds_to_u)) or (x is None and y is None)
                 or (x is not None and x.shape[0] != d.stride)
                 or (y is not None and y.shape[0] != d.stride)
                 or (u is not None and u.shape[0] < self.n_rows)):
@@ -113,49 +113,69 @@ cdef class Operator:
                 add_parts(&self.team, &d.y)
 
 
-cdef inline void apply_dense_rows(const OperatorData* d, const real* a, Py_ssize_t row, int n_rows,
-                                  real* y) noexcept nogil:
+cdef inline void sweep(const OperatorData* d, const real* a, Py_ssize_t row, int n_new,
+                       const real* earlier, int n_earlier, vec* u, real* y) noexcept nogil:
+    """Add earlier rows times u to y, and then leave in u that of the rows at a, from this row on.
+
+    In one loop, the rows that come from memory overlap with those that are in cache.
+    """
     cdef Py_ssize_t j, stride = d.stride, n = d.n_columns
     cdef const real* x = d.x
-    cdef vec t[ROWS_AT_ONCE]
+    cdef vec sums[ROWS_AT_ONCE]
+    cdef vec weights[ROWS_AT_ONCE]
     cdef vec total
     cdef int r
-    for r in range(n_rows):
-        t[r] = splat(0 if x else d.u[row + r])
-    if x:
-        for j from 0 <= j < n by LANES:
-            for r in range(n_rows):
-                t[r] += load(a + r * stride + j) * load(x + j)
-        for r in range(n_rows):
-            t[r] = splat(lane_sum(t[r]) + (d.u[row + r] if d.adds_to_u else 0))
-            if d.u:
-                d.u[row + r] = first_lane(t[r])
-    if y:
-        for j from 0 <= j < n by LANES:
+    for r in range(ROWS_AT_ONCE):
+        sums[r], weights[r] = splat(0), u[r]
+    for j from 0 <= j < n by LANES:
+        for r in range(n_new):
+            sums[r] += load(a + r * stride + j) * load(x + j)
+        if n_earlier:
             total = load(y + j)
-            for r in range(n_rows):
-                total += t[r] * load(a + r * stride + j)
-                if x and j * sizeof(real) % 64 == 0:  # these rows are in cache by now
-                    prefetch(a + (r + n_rows) * stride + j)
+            for r in range(n_earlier):
+                total += weights[r] * load(earlier + r * stride + j)
             store(y + j, total)
+    for r in range(n_new):
+        u[r] = splat(lane_sum(sums[r]) + (d.u[row + r] if d.adds_to_u else 0))
+        if d.u:
+            d.u[row + r] = first_lane(u[r])
+
+
+cdef inline void apply_dense_rows(const OperatorData* d, Py_ssize_t first, Py_ssize_t last, int n,
+                                  real* y, real* scratch) noexcept nogil:
+    """n rows at a time."""
+    cdef const real* a
+    cdef const real* earlier = NULL
+    cdef vec u[ROWS_AT_ONCE]
+    cdef Py_ssize_t row, r
+    memset(u, 0, sizeof(u))
+    for row from first <= row < last by n:
+        if d.padded_rows:
+            a = d.padded_rows + row * d.stride
+        else:
+            a = scratch + (n * d.stride if earlier == scratch else 0)
+            read_padded(d.rows, row, n, d.scaling, <real*>a, d.stride)
+        if not d.x:
+            for r in range(n):
+                u[r] = splat(d.u[row + r])
+            sweep(d, NULL, row, 0, a, n, u, y)
+        elif earlier:
+            sweep(d, a, row, n, earlier, n, u, y)
+        else:
+            sweep(d, a, row, n, NULL, 0, u, y)
+        earlier = a if d.x and y else NULL
+    if earlier:
+        sweep(d, NULL, last, 0, earlier, n, u, y)
 
 
 cdef void apply_dense_part(void* job, Py_ssize_t part, real* scratch) noexcept nogil:
     cdef const OperatorData* d = <OperatorData*>job
-    cdef Py_ssize_t row, r, n, last = part_start(d.n_rows, ROWS_AT_ONCE, d.y.n, part + 1)
+    cdef Py_ssize_t first = part_start(d.n_rows, ROWS_AT_ONCE, d.y.n, part)
+    cdef Py_ssize_t last = part_start(d.n_rows, ROWS_AT_ONCE, d.y.n, part + 1)
+    cdef Py_ssize_t rest = last - (last - first) % ROWS_AT_ONCE
     cdef real* y = <real*>clear_part(&d.y, part) if d.y.total else NULL
-    cdef const real* a = scratch
-    for row from part_start(d.n_rows, ROWS_AT_ONCE, d.y.n, part) <= row < last by ROWS_AT_ONCE:
-        n = min(<Py_ssize_t>ROWS_AT_ONCE, last - row)
-        if d.padded_rows:
-            a = d.padded_rows + row * d.stride
-        else:
-            read_padded(d.rows, row, n, d.scaling, scratch, d.stride)
-        if n == ROWS_AT_ONCE:
-            apply_dense_rows(d, a, row, ROWS_AT_ONCE, y)
-        else:
-            for r in range(n):
-                apply_dense_rows(d, a + r * d.stride, row + r, 1, y)
+    apply_dense_rows(d, first, rest, ROWS_AT_ONCE, y, scratch)
+    apply_dense_rows(d, rest, last, 1, y, scratch)
 
 
 cdef void apply_sparse_part(void* job, Py_ssize_t part, real* _scratch) noexcept nogil:

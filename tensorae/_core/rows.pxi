@@ -159,6 +159,10 @@ cdef inline void scale_numbers(const Number* x, const RowData* rows, Area area, 
     if along == sizeof(Number):
         for i in range(area.n_rows):
             row = <const Number*>(<const char*>x + i * down)
+            if Number is uint8_t and not scaling.offset and scaling.uniform == 1:
+                for j in range(area.n_columns):  # without the way through double precision
+                    out[i * stride + j] = row[j]
+                continue
             for j in range(area.n_columns):
                 out[i * stride + j] = scaled(row[j], scaling, j)
         return

@@ -191,7 +191,7 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _projection(self, for_sparse: bool) -> Projection:
         scale = self._unit * np.where(self._output_scale > 0, self._output_scale, np.inf)
         matrix, dtype = self.components_.T / scale, self.components_.dtype
-        return Projection(matrix, self.mean_, self._factor, dtype, for_sparse=for_sparse)
+        return Projection(matrix, (self.mean_, self._factor), dtype, for_sparse=for_sparse)
 
     @per_row
     def inverse_transform(self, X: Samples) -> Array:
@@ -209,7 +209,7 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         unit = unit_factor(float(self.singular_values_[0]))
         matrix, factor = self.components_ * self.scale_ / unit, self._output_scale * unit
         dtype = self.components_.dtype
-        return Projection(matrix, 0 * factor, factor, dtype, for_sparse=False, bias=self.mean_)
+        return Projection(matrix, (0 * factor, factor), dtype, bias=self.mean_)
 
     @property
     def _n_features_out(self) -> int:
@@ -225,6 +225,6 @@ class LanczosSVD(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
 def _squares_along(
     axes: Array, mean: Array, factor: Array, n_threads: int | None, rows: Rows
 ) -> Array:
-    centred = Projection(axes, mean, factor, np.float64, for_sparse=rows.is_sparse)
+    centred = Projection(axes, (mean, factor), np.float64, for_sparse=rows.is_sparse)
     parts = (centred.apply(part, thread_count(n_threads)) for _, part in rows.parts())
     return np.sum([np.square(along).sum(axis=0) for along in parts], axis=0)

@@ -192,7 +192,7 @@ class DenseMatrix(StoredMatrix):
         return lowest, step, self.statistics.mean
 
     def project(self, matrix: Array, dtype: _core.FloatType) -> Array:
-        projection = Projection(matrix, self.offset, self.factor, dtype, for_sparse=False)
+        projection = Projection(matrix, (self.offset, self.factor), dtype)
         return projection.apply(self.rows, self.n_threads)
 
 
@@ -259,7 +259,7 @@ class SparseMatrix(StoredMatrix):
 
     def project(self, matrix: Array, dtype: _core.FloatType) -> Array:
         zeros = np.zeros(self.n_columns)
-        projection = Projection(matrix, zeros, zeros + 1, np.float64, for_sparse=True)
+        projection = Projection(matrix, (zeros, zeros + 1), np.float64, for_sparse=True)
         out = projection.apply(Rows(self.table), self.n_threads)
         if self.is_centred:
             out -= np.outer(self.left[: self.n_rows], self.right[: self.n_columns] @ matrix)

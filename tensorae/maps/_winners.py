@@ -71,7 +71,7 @@ class SketchedRows:
         axes = np.random.default_rng(0).standard_normal((len(gram), _SKETCH_WIDTH - 1))
         for _ in range(2):
             axes = np.linalg.qr(gram @ axes)[0]
-        self.projection = Projection(axes, self.centre, factors, np.float32, for_sparse=False)
+        self.projection = Projection(axes, (self.centre, factors), np.float32)
         self.sketches = self._sketch(rows)
 
     def _sketch(self, rows: Rows) -> Array:

@@ -38,7 +38,7 @@ def start_from_atoms(layer: DenseLayer, patches: Array, seed: int, n_threads: in
 
     parts = list(spans(len(patches), max(64, 2**18 // n_atoms)))
     for _ in range(_N_PASSES):
-        respond = Projection(atoms.T, *scaling, layer.dtype, for_sparse=False)
+        respond = Projection(atoms.T, scaling, layer.dtype)
         for_each(partial(assign, respond), parts, n_threads)
         sums = group_sums(Rows(patches), winners, n_atoms, gains / spread, n_threads)[0]
         atoms = _unit_rows(atoms + sums)

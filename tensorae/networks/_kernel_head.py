@@ -40,13 +40,13 @@ class GaussianKernel:
         The rows of X are the weights of a layer, so that the centres can stay bytes.
         """
         scaled = (X - self.mean.astype(np.float32)) * np.float32(self.unit)
+        bias = -np.square(scaled).sum(axis=1) / 2
+        scaled *= np.float32(self.unit)
         projection = Projection(
             scaled.T,
-            self.mean,
-            np.full_like(self.mean, self.unit),
+            None,
             np.float32,
-            for_sparse=False,
-            bias=-np.square(scaled).sum(axis=1) / 2,
+            bias=bias - np.einsum("ij,j->i", scaled, self.mean),
             precision="int16" if _core.has_fast_int16() else "float32",
         )
         exponents = projection.apply(Rows(self.centres[first:]), n_threads)

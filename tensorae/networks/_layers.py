@@ -127,7 +127,7 @@ class Chain:
         self,
         layers: list[DenseLayer],
         kernel_layers: list[interface.Layer],
-        scaling: Array,
+        scaling: Array | None,
         keeps_zeros: bool,
     ) -> None:
         self.kernels, self.arguments = (

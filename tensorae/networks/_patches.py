@@ -311,9 +311,7 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
             patches -= self._patch_mean.astype(self._dtype)
         else:
             ones = np.ones_like(self._patch_mean)
-            whiten = Projection(
-                self._whitening, self._patch_mean, ones, self._dtype, for_sparse=False
-            )
+            whiten = Projection(self._whitening, (self._patch_mean, ones), self._dtype)
             patches = whiten.apply(Rows(patches), self._n_threads)
         return patches.reshape(-1, *self.patch_shape_)
 

@@ -19,24 +19,24 @@ class Projection:
     def __init__(
         self,
         matrix: Array,
-        offset: Array,
-        factor: Array,
+        scaling: tuple[Array, Array] | None,
         dtype: _core.FloatType,
         *,
-        for_sparse: bool,
+        for_sparse: bool = False,
         bias: Array | float = 0.0,
         precision: str = "float32",
     ) -> None:
-        if for_sparse:
-            bias, offset = bias - np.einsum("i,ij->j", offset * factor, matrix), 0 * offset
+        """scaling: the offset and the factor, if any; sparse rows need one."""
+        stacked = None if scaling is None else np.stack(scaling)
+        if for_sparse and stacked is not None:
+            bias = bias - np.einsum("i,ij->j", stacked[0] * stacked[1], matrix)
+            stacked[0] = 0
         n_inputs, self.n_outputs = matrix.shape
         weights = Parameters(n_inputs, self.n_outputs, dtype)
         layer = DenseLayer(weights, Parameters(1, self.n_outputs, dtype), "linear")
         layer.matrix[...], layer.bias.values[...] = matrix, bias
         self.dtype = dtype
-        self.chain = Chain(
-            [layer], [layer.kernel(precision)], np.stack([offset, factor]), for_sparse
-        )
+        self.chain = Chain([layer], [layer.kernel(precision)], stacked, for_sparse)
 
     def apply(self, rows: Rows, n_threads: int) -> Array:
         return self.chain.apply(

@@ -143,6 +143,15 @@ def test_rows_without_weight_play_no_part_in_a_patch_classifier(rng):
     assert_close(model.fit(X, y, sample_weight=np.arange(120) < 80).predict_proba(X), want, 1e-5)
 
 
+def test_the_gaussian_kernel_of_bytes(variant, rng):
+    centres, X = rng.integers(256, size=(70, 601), dtype=np.uint8), 255 * rng.random((9, 601), "f")
+    spread = np.square(centres - centres.mean(axis=0)).sum(axis=1).mean()
+    want = np.exp(-cdist(centres, X, "sqeuclidean") / (4 * spread))
+    kernel = _kernel_head.GaussianKernel(centres)
+    assert np.abs(kernel.columns(X, 2) - want).max() < 2e-5
+    assert np.abs(kernel.columns(X[4:5], 1) - kernel.columns(X, 2)[:, 4:5]).max() < 1e-7
+
+
 def test_the_kernel_head_is_ridge_regression_and_its_trial_leaves_rows_out(rng, monkeypatch):
     monkeypatch.setattr(_kernel_head, "_BAND", 16)
     monkeypatch.setattr(_cholesky, "_BAND_ROWS", (16, 16))
