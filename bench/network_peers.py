@@ -54,7 +54,7 @@ class Recipe:
                 for level in [*range(len(model.hidden_shapes_)), None]
             ],
             model.n_epochs,
-            model.batch_size,
+            model._solver().batch_size,
         )
 
     def stages(self) -> Iterator[tuple[int, list[int]]]:
