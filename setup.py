@@ -92,6 +92,8 @@ class BuildKernels(build_ext):
             for extension in kernels:
                 if not self.runs_here(extension.extra_compile_args):
                     extension.extra_compile_args.append("-O0")
+                elif ".wide_" in extension.name:  # it is never shipped, and slow to optimise
+                    extension.extra_compile_args.append("-O1")
         elif purpose == "quick":
             compile_flags = [*compile_flags, "-O0"]
         elif purpose == "sanitize":
