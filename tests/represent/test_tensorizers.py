@@ -193,7 +193,9 @@ def test_a_result_too_large_is_refused_first(files, tmp_path):
         tensorizer.transform(files["image"], out=tmp_path / "out.npy")
 
 
-def test_ctrl_c_ends_the_workers_and_leaves_no_file(files, tmp_path, monkeypatch):
+def test_ctrl_c_ends_the_workers_and_leaves_no_file(files, tmp_path, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     tensorizer = ImageTensorizer(n_threads=2).fit(files["image"])
     monkeypatch.setattr(ImageTensorizer, "_read", lambda *_: time.sleep(0.001) or 0)
     timer = threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT])
