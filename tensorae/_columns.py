@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -53,65 +53,43 @@ def column_statistics(
     """
     if weights is None and rows.known_statistics is not None:
         return rows.known_statistics
-    n, origin = rows.n_columns, np.zeros(_core.kernels(np.float64).padded(rows.n_columns))
+    kernels, n = _core.kernels(np.float64), rows.n_columns
     weights = None if weights is None else weights / weights.max()
     # Sums about a real sample keep their digits far from zero.
     first = 0 if weights is None else int(weights.argmax())
-    sample = rows.dense_copy(slice(first, first + 1))[0]
-    origin[:n] = np.where(np.abs(sample, dtype=np.float64) <= LARGEST_VALUE, sample, 0)
-    statistics = rows.total(partial(_column_sums, origin, n_threads), weights, merge=_merged)
-
-    lowest, highest, total, squares, occupied, missing = statistics[:, :n]
+    sample, origin = rows.dense_copy(slice(first, first + 1))[0], np.zeros(kernels.padded(n))
+    np.copyto(origin[:n], sample, where=np.abs(sample, dtype=np.float64) <= LARGEST_VALUE)
+    sums = rows.total(partial(_column_sums, origin, n_threads), weights, merge=_merged).copy()
     total_weight = rows.n_rows if weights is None else weights.sum()
-    if rows.is_sparse:
-        has_zero = occupied + missing < total_weight * (1 - 1e-9)
-        zeros = has_zero * (total_weight - occupied - missing)
-        total, squares = total - zeros * origin[:n], squares + zeros * origin[:n] ** 2
-        lowest = np.where(has_zero, np.minimum(lowest, 0), lowest)
-        highest = np.where(has_zero, np.maximum(highest, 0), highest)
-    is_too_large, has_nan = np.maximum(-lowest, highest).max() > LARGEST_VALUE, bool(missing.any())
+    largest, has_nan = kernels.summarise_columns(sums, origin[:n], total_weight, rows.is_sparse)
+
     # The kernel does not look at rows without weight.
     has_unseen = weights is not None and not weights.all()
-    if is_too_large or (has_nan and not allow_nan) or has_unseen:
+    if largest > LARGEST_VALUE or (has_nan and not allow_nan) or has_unseen:
         refuse_non_finite(rows, allow_nan=allow_nan)
-    if is_too_large:
+    if largest > LARGEST_VALUE:
         raise ValueError(f"X has values beyond {LARGEST_VALUE:.0e} in size. Rescale it first.")
-    known = np.where(lowest <= highest, np.maximum(total_weight - missing, 1e-300), np.nan)
-    shift = total / known
-    found = ColumnStatistics(
-        lowest=lowest,
-        highest=highest,
-        mean=np.minimum(np.maximum(origin[:n] + shift, lowest), highest),
-        variance=np.minimum(np.maximum(squares / known - shift**2, 0), (highest - lowest) ** 2),
-        density=occupied / total_weight,
-        has_nan=has_nan,
-    )
+    lowest, highest, mean, variance, density, _ = sums[:, :n]
+    found = ColumnStatistics(lowest, highest, mean, variance, density, has_nan)
+    rows.is_known_finite |= not (has_nan or has_unseen)
     if weights is None and not has_nan:
-        rows.known_statistics, rows.is_known_finite = found, True
+        rows.known_statistics = found
     return found
 
 
 def _column_sums(origin: Array, n_threads: int, rows: Rows, weights: Array | None) -> Array:
-    kernels = _core.kernels(np.float64)
-    is_wide = rows.n_columns > 1024 and not rows.is_sparse  # columns enough for the threads
-    n_parts = (
-        1 if is_wide else kernels.count_parts(min(2**16 // rows.n_columns, rows.n_rows // 1024))
+    kernels, n_threads = _core.kernels(np.float64), thread_count(n_threads)
+    parts = (
+        kernels.column_sums(
+            kernels.Table(block), None if weights is None else weights[span], origin, n_threads
+        )
+        for span, block in rows.blocks(rows.rows_per_call)
     )
-    statistics = np.zeros((n_parts, 6, len(origin)))
-    statistics[:, 0], statistics[:, 1] = np.inf, -np.inf
-    for span, block in rows.blocks(rows.n_rows if rows.is_sparse else 2**26 // rows.n_columns):
-        shares = np.ones(block.shape[0]) if weights is None else weights[span]
-        table = kernels.Table(block)
-        kernels.add_column_statistics(table, shares, origin, statistics, thread_count(n_threads))
-    return _merged_parts(statistics) if n_parts > 1 else statistics[0]
+    return reduce(_merged, parts)
 
 
-def _merged(*parts: Array) -> Array:
-    return _merged_parts(np.array(parts))
-
-
-def _merged_parts(every: Array) -> Array:
-    return np.vstack([every[:, 0].min(axis=0), every[:, 1].max(axis=0), every[:, 2:].sum(axis=0)])
+def _merged(some: Array, more: Array) -> Array:
+    return _core.kernels(np.float64).merged_column_sums(some, more)
 
 
 def unit_factor(size: float) -> float:

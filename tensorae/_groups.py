@@ -7,18 +7,17 @@ from functools import partial
 import numpy as np
 
 from . import _core
-from ._input import Array, Indices, Rows
+from ._input import ELEMENTS_PER_CALL, Array, Indices, Rows
 from ._matrices import aligned_zeros
 from ._runtime import thread_count
 
-_ELEMENTS_PER_CALL = 2**26
 _COUNTED_EXACTLY = 2**16
 
 
 def row_hashes(rows: Rows, n_threads: int) -> Array:
     """64 bits for each row's values, whatever their type and storage."""
     kernels, hashes = _core.kernels(np.float64), np.empty(rows.n_rows, np.uint64)
-    for span, block in rows.blocks(_rows_per_call(rows)):
+    for span, block in rows.blocks(rows.rows_per_call):
         kernels.fingerprint_rows(kernels.Table(block), hashes[span], thread_count(n_threads))
     return hashes
 
@@ -88,12 +87,8 @@ def _group_sums(
     kernels, n = _core.kernels(np.float64), rows.n_columns
     stride = kernels.padded(n)
     totals = aligned_zeros((n_groups * (stride + (stride if has_nan else 1)),), np.float64)
-    for span, block in rows.blocks(_ELEMENTS_PER_CALL // n if has_nan else _rows_per_call(rows)):
+    for span, block in rows.blocks(ELEMENTS_PER_CALL // n if has_nan else rows.rows_per_call):
         own = groups[span], None if weights is None else weights[span], n_groups, has_nan
         kernels.add_group_sums(kernels.Table(block), *own, totals, thread_count(n_threads))
     sums, masses = totals[: n_groups * stride], totals[n_groups * stride :]
     return sums.reshape(n_groups, -1)[:, :n], masses.reshape(n_groups, -1)[:, :n]
-
-
-def _rows_per_call(rows: Rows) -> int:
-    return rows.n_rows if rows.is_sparse else _ELEMENTS_PER_CALL // rows.n_columns

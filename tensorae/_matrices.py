@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from . import _core
-from ._input import Array, Rows, spans
+from ._input import ELEMENTS_PER_CALL, Array, Rows
 
 if TYPE_CHECKING:
     from ._core.interface import SparseMatrix
@@ -43,7 +43,7 @@ def scaled_copy(
     """``(rows - offsets) * factors``, or the rows times one number; dense and padded."""
     kernels = _core.kernels(dtype)
     out = _aligned(np.empty, (rows.n_rows, kernels.padded(rows.n_columns)), dtype)
-    for span, block in rows.blocks(2**26 // rows.n_columns):
+    for span, block in rows.blocks(ELEMENTS_PER_CALL // rows.n_columns):
         kernels.copy_rows(kernels.Table(block), scaling, out[span], n_threads)
     return out
 
@@ -57,17 +57,7 @@ def sparse_kernel(matrix: sp.csr_array, dtype: _core.FloatType) -> SparseMatrix:
     )
 
 
-def mirror_lower(triangle: Array) -> Array:
-    """Make a matrix symmetric in place, from a lower triangle with zeros above it."""
-    for band in spans(len(triangle), 128):  # whose transposes stay in cache
-        triangle[: band.start, band] = triangle[band, : band.start].T
-        square = triangle[band, band]
-        square += square.T
-        square.flat[:: len(square) + 1] /= 2
-    return triangle
-
-
-def gram_matrix(
+def lower_gram(
     left: Rows,
     right: Rows | None,
     dtype: _core.FloatType,
@@ -75,7 +65,7 @@ def gram_matrix(
     scaling: Array | None = None,
     holds_bytes: bool = False,
 ) -> Array:
-    """``left' right`` (or ``left' left``) in float64, from products in dtype; it must be symmetric.
+    """The lower triangle of ``left' right`` (or ``left' left``) in float64, from products in dtype.
 
     holds_bytes: the scaled values are whole numbers from -255 to 255, and the result is exact.
     """
@@ -86,4 +76,11 @@ def gram_matrix(
         other = None if right is None else kernels.Table(right.data[span])
         table = kernels.Table(block)
         kernels.add_gram(table, other, scaling, total, n_threads, holds_bytes, number_format)
-    return mirror_lower(total)
+    return total
+
+
+def mirrored(lower: Array) -> Array:
+    """The symmetric matrix, from a triangle with zeros above it."""
+    whole = lower + lower.T
+    np.fill_diagonal(whole, lower.diagonal())
+    return whole

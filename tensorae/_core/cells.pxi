@@ -67,6 +67,8 @@ def normalise_points(double[:, ::1] points, double[::1] mean):
             points[i, j] *= factor
     for j in range(n):
         mean[j] *= factor / points.shape[0]
+        if fabs(mean[j]) < 16:  # then queries are centred faster
+            mean[j] = <float>mean[j]
     return factor
 
 

@@ -90,7 +90,7 @@ def add_gram(Table left not None, Table right, scaling, double[:, ::1] total, in
     if right is not None:
         job.right = &right.rows
     if scaling is not None:
-        job.scaling = scaling_in(scaling, size)
+        job.scaling = fastest_scaling(arena, scaling, size)
     cdef bint one_part_each = job.parts.n >= n_threads
     cdef Team team = new_team(arena, n_threads, PRODUCT_SCRATCH + one_part_each * buffer_size,
                               <double>left.rows.n_rows * size * (size + ELEMENT_COST))
@@ -105,26 +105,35 @@ def add_gram(Table left not None, Table right, scaling, double[:, ::1] total, in
         add_parts(&team, &job.parts)
 
 
+cdef enum:
+    LISTED_ENTRIES = 1024
+
 cdef struct SparseGramJob:
     const RowData* rows
     double* total
     Py_ssize_t stride, n_parts
 
 
-cdef void add_sparse_gram_rows(void* job, Py_ssize_t part, real* _scratch) noexcept nogil:
-    """A part owns every n_parts-th row of the result."""
+cdef void add_sparse_gram_rows(void* job, Py_ssize_t part, real* scratch) noexcept nogil:
+    """A part owns every n_parts-th row of the result. It lists its entries without a branch."""
     cdef SparseGramJob g = (<SparseGramJob*>job)[0]
     cdef RowData rows = g.rows[0]
-    cdef Py_ssize_t row, first, entry, other
+    cdef Py_ssize_t* owned = <Py_ssize_t*>scratch  # each entry, after the first of its row
+    cdef Py_ssize_t row, entry, other, i, n = 0
     cdef double* out
     cdef double x
     for row in range(rows.n_rows):
-        first = first_entry(&rows, row)
-        for entry in range(first, first_entry(&rows, row + 1)):
-            if column_at(&rows, entry) & (g.n_parts - 1) == part:
-                x, out = value_at(&rows, entry), g.total + column_at(&rows, entry) * g.stride
-                for other in range(first, entry + 1):
-                    out[column_at(&rows, other)] += x * value_at(&rows, other)
+        for entry in range(first_entry(&rows, row), first_entry(&rows, row + 1)):
+            owned[n], owned[n + 1] = first_entry(&rows, row), entry
+            n += 2 * (column_at(&rows, entry) & (g.n_parts - 1) == part)
+        if n < LISTED_ENTRIES and row + 1 < rows.n_rows:
+            continue
+        for i in range(0, n, 2):
+            entry = owned[i + 1]
+            x, out = value_at(&rows, entry), g.total + column_at(&rows, entry) * g.stride
+            for other in range(owned[i], entry + 1):
+                out[column_at(&rows, other)] += x * value_at(&rows, other)
+        n = 0
 
 
 def add_sparse_gram(Table table not None, double[:, ::1] total, int n_threads):
@@ -132,7 +141,7 @@ def add_sparse_gram(Table table not None, double[:, ::1] total, int n_threads):
     if not table.rows.starts or not table.rows.n_columns == total.shape[0] <= total.shape[1]:
         raise ValueError("the array does not match the table")
     cdef Arena arena = Arena()
-    cdef Team team = new_team(arena, n_threads, 0)
+    cdef Team team = new_team(arena, n_threads, 2 * (LISTED_ENTRIES + 2 * table.rows.longest_row + 2))
     cdef double cost = first_entry(&table.rows, table.rows.n_rows) * 4.0 * ELEMENT_COST
     cdef SparseGramJob job = SparseGramJob(&table.rows, &total[0, 0], total.shape[1], 1)
     while job.n_parts < threads_for(&team, cost):

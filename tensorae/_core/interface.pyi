@@ -10,6 +10,7 @@ _Array: TypeAlias = NDArray[Any]
 
 class Table:
     has_rising_indices: bool
+    longest_row: int
     def __init__(self, table: Any) -> None: ...
 
 class Metric:
@@ -87,6 +88,7 @@ class Operator:
         n_columns: int,
         n_threads: int,
         scaling: _Array | None = None,
+        is_gram: bool = False,
     ) -> None: ...
     def apply(
         self, x: _Array | None, u: _Array | None, y: _Array | None, adds_to_u: bool = False
@@ -168,7 +170,6 @@ class Kernels(Hashable, Protocol):
     SKETCH_ALLOWANCE: float
 
     def address_of(self, array: _Array) -> int: ...
-    def count_parts(self, at_most: int) -> int: ...
     def padded(self, width: int) -> int: ...
     def fill_uniform(
         self,
@@ -179,9 +180,13 @@ class Kernels(Hashable, Protocol):
         mirrored: bool,
         n_threads: int,
     ) -> None: ...
-    def add_column_statistics(
-        self, table: Table, weights: _Array, origin: _Array, statistics: _Array, n_threads: int
-    ) -> None: ...
+    def column_sums(
+        self, table: Table, weights: _Array | None, origin: _Array, n_threads: int
+    ) -> _Array: ...
+    def merged_column_sums(self, some: _Array, more: _Array) -> _Array: ...
+    def summarise_columns(
+        self, s: _Array, origin: _Array, weight: float, adds_zeros: bool
+    ) -> tuple[float, bool]: ...
     def add_group_sums(
         self,
         table: Table,
@@ -236,6 +241,10 @@ class Kernels(Hashable, Protocol):
         format: str = "full",
     ) -> None: ...
     def number_distinct(self, hashes: _Array) -> tuple[_Array, _Array]: ...
+    def find_pieces(self, links: SparseMatrix, n_own: int) -> tuple[int, _Array]: ...
+    def column_gaps(
+        self, some: _Array, others: _Array, factors: _Array, n_threads: int
+    ) -> _Array: ...
     def balance_links(
         self, links: SparseMatrix, copies: _Array, alpha: float, n_threads: int
     ) -> tuple[_Array, _Array, _Array]: ...

@@ -10,7 +10,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.pyport cimport PY_SSIZE_T_MAX
 from cython.parallel cimport prange, threadid
-from libc.math cimport INFINITY, copysign, exp, fabs, frexp, ldexp, log, pow, sqrt
+from libc.math cimport INFINITY, NAN, copysign, exp, fabs, frexp, ldexp, log, pow, sqrt
 from libc.stdint cimport (
     int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t)
 from libc.string cimport memcpy, memset
@@ -30,7 +30,8 @@ include "packing.pxi"
 include "product.pxi"
 include "amx.pxi"
 
-include "rows.pxi"
+include "table.pxi"
+include "reading.pxi"
 include "copying.pxi"
 include "statistics.pxi"
 include "metric.pxi"

@@ -77,3 +77,40 @@ def multiply_into(left, const real[:, ::1] right, real[:, ::1] out, Py_ssize_t n
     cdef Team team = new_team(arena, n_threads, PRODUCT_SCRATCH, product_cost(&p))
     with nogil:
         multiply(&team, &p, 1)
+
+
+cdef struct GapsJob:
+    const real* some
+    const real* others
+    const real* factors
+    Py_ssize_t n_rows
+    Parts parts
+
+
+cdef void add_squared_gaps(void* job, Py_ssize_t part, real* _scratch) noexcept nogil:
+    cdef GapsJob g = (<GapsJob*>job)[0]
+    cdef double* totals = clear_part(&g.parts, part)
+    cdef Py_ssize_t row, j, n = g.parts.size
+    cdef double gap
+    for row in range(part_start(g.n_rows, 1, g.parts.n, part),
+                     part_start(g.n_rows, 1, g.parts.n, part + 1)):
+        for j in range(n):
+            gap = g.some[row * n + j] - g.factors[j] * g.others[row * n + j]
+            totals[j] += gap * gap
+
+
+def column_gaps(const real[:, ::1] some, const real[:, ::1] others, const real[::1] factors,
+                int n_threads):
+    """The length of each column of some - others * factors."""
+    cdef Py_ssize_t n_rows = some.shape[0], n = some.shape[1]
+    if others.shape[0] != n_rows or not n == others.shape[1] == factors.shape[0]:
+        raise ValueError("the matrices do not match")
+    cdef Arena arena = Arena()
+    squares = np.zeros(n)
+    cdef GapsJob job = GapsJob(&some[0, 0], &others[0, 0], &factors[0], n_rows,
+                               new_parts(arena, n_rows // 128, <double*>address_of(squares), n))
+    cdef Team team = new_team(arena, n_threads, 0)
+    with nogil:
+        run_tasks(&team, add_squared_gaps, &job, job.parts.n, <double>n_rows * n * ELEMENT_COST)
+        add_parts(&team, &job.parts)
+    return np.sqrt(squares)

@@ -66,7 +66,7 @@ cdef class Network:
             net.row_cost += layer.cost
         net.batch.scaling = uniform_scaling(1)
         if scaling is not None or multiplies_sparse:
-            net.batch.scaling = scaling_in(scaling, net.layers[0].n_inputs)
+            net.batch.scaling = fastest_scaling(self.arena, scaling, net.layers[0].n_inputs)
         self.multiplies_sparse = multiplies_sparse and not (
             net.layers[0].transposed or net.layers[0].factors.n_modes)
 

@@ -28,23 +28,31 @@ cdef class Operator:
     cdef Py_ssize_t n_rows
     cdef double row_size
     cdef double* partial_sums
+    cdef Task task
 
-    def __cinit__(self, matrix, Py_ssize_t n_columns, int n_threads, scaling=None):
-        """matrix: a Table with its scaling, a SparseMatrix, or a padded array."""
+    def __cinit__(self, matrix, Py_ssize_t n_columns, int n_threads, scaling=None,
+                  bint is_gram=False):
+        """matrix: a Table with its scaling, a SparseMatrix, or a padded array.
+
+        is_gram: it is the lower triangle of A'A, unpadded, and gives only A'A x.
+        """
         cdef OperatorData* d = &self.data
         cdef const real[:, ::1] array
-        self.arena, self.owners = Arena(), (matrix, scaling)
+        self.arena, self.owners, self.task = Arena(), (matrix, scaling), apply_dense_part
         d.n_columns, d.stride, self.row_size = n_columns, padded(n_columns), n_columns
         if isinstance(matrix, Table):
             d.rows, d.scaling = &(<Table>matrix).rows, scaling_in(scaling, n_columns)
             self.n_rows, fits = d.rows.n_rows, d.rows.n_columns == n_columns
         elif isinstance(matrix, SparseMatrix):
-            fits = (<SparseMatrix>matrix).n_columns == n_columns
+            fits, self.task = (<SparseMatrix>matrix).n_columns == n_columns, apply_sparse_part
             self.deal_rows(matrix)
         else:
             array = matrix
             d.padded_rows, self.n_rows = &array[0, 0], array.shape[0]
             fits = array.shape[1] == d.stride
+            if is_gram:
+                fits, self.task = self.n_rows == array.shape[1] == n_columns, apply_lower_part
+                self.row_size /= 2
         if IS_FLOAT32 or not fits:
             raise ValueError("the matrix does not match its description")
         self.team = new_team(self.arena, n_threads, 2 * ROWS_AT_ONCE * d.stride)
@@ -91,10 +99,11 @@ cdef class Operator:
         x and y are padded with zeros. Given both, u may be None.
         """
         cdef OperatorData* d = &self.data
-        if ((u is None and (x is None or adds_to_u)) or (x is None and y is None)
+        if ((u is None and (x is None or adds_to_u)) or (y is None and (x is None or u is None))
                 or (x is not None and x.shape[0] != d.stride)
                 or (y is not None and y.shape[0] != d.stride)
-                or (u is not None and u.shape[0] < self.n_rows)):
+                or (u is not None and u.shape[0] < self.n_rows)
+                or (self.task == apply_lower_part and u is not None)):
             raise ValueError("the vectors do not match the matrix")
         d.adds_to_u = adds_to_u
         self.run(self.n_rows, NULL if x is None else <real*>&x[0], NULL if u is None else &u[0],
@@ -106,8 +115,7 @@ cdef class Operator:
         d.n_rows, d.x, d.u = n_rows, x, u
         d.y = Parts(self.partial_sums, self.parts_for(n_rows), d.stride, <double*>y)
         with nogil:
-            run_tasks(&self.team, apply_sparse_part if d.order else apply_dense_part, d, d.y.n,
-                      8 * n_rows * self.row_size)
+            run_tasks(&self.team, self.task, d, d.y.n, 8 * n_rows * self.row_size)
             if y:
                 memset(y, 0, d.stride * sizeof(real))
                 add_parts(&self.team, &d.y)
@@ -176,6 +184,42 @@ cdef void apply_dense_part(void* job, Py_ssize_t part, real* scratch) noexcept n
     cdef real* y = <real*>clear_part(&d.y, part) if d.y.total else NULL
     apply_dense_rows(d, first, rest, ROWS_AT_ONCE, y, scratch)
     apply_dense_rows(d, rest, last, 1, y, scratch)
+
+
+cdef inline void apply_lower_rows(const OperatorData* d, Py_ssize_t row, int n_rows,
+                                  real* y) noexcept nogil:
+    cdef const real* a = d.padded_rows + row * d.n_columns
+    cdef const real* x = d.x
+    cdef Py_ssize_t j, r, stride = d.n_columns, whole = row // LANES * LANES
+    cdef vec sums[ROWS_AT_ONCE]
+    cdef vec weights[ROWS_AT_ONCE]
+    cdef vec total
+    for r in range(n_rows):
+        sums[r], weights[r] = splat(0), splat(x[row + r])
+    for j from 0 <= j < whole by LANES:
+        total = load(y + j)
+        for r in range(n_rows):
+            sums[r] += load(a + r * stride + j) * load(x + j)
+            total += load(a + r * stride + j) * weights[r]
+        store(y + j, total)
+    for r in range(n_rows):
+        y[row + r] += lane_sum(sums[r]) + a[r * stride + row + r] * x[row + r]
+        for j in range(whole, row + r):
+            y[row + r] += a[r * stride + j] * x[j]
+            y[j] += a[r * stride + j] * x[row + r]
+
+
+cdef void apply_lower_part(void* job, Py_ssize_t part, real* _scratch) noexcept nogil:
+    """Each entry is read once, for both of its places. The parts are equal in area."""
+    cdef const OperatorData* d = <OperatorData*>job
+    cdef real* y = <real*>clear_part(&d.y, part)
+    cdef Py_ssize_t row = <Py_ssize_t>(d.n_rows * sqrt(<double>part / d.y.n))
+    cdef Py_ssize_t last = <Py_ssize_t>(d.n_rows * sqrt(<double>(part + 1) / d.y.n))
+    while row + ROWS_AT_ONCE <= last:
+        apply_lower_rows(d, row, ROWS_AT_ONCE, y)
+        row += ROWS_AT_ONCE
+    for row in range(row, last):
+        apply_lower_rows(d, row, 1, y)
 
 
 cdef void apply_sparse_part(void* job, Py_ssize_t part, real* _scratch) noexcept nogil:

@@ -10,7 +10,7 @@ cdef struct Parts:
     double* total
 
 
-cpdef Py_ssize_t count_parts(Py_ssize_t at_most) noexcept nogil:
+cdef Py_ssize_t count_parts(Py_ssize_t at_most) noexcept nogil:
     """A power of two, up to MOST_PARTS."""
     cdef Py_ssize_t n = 1
     while 2 * n <= min(<Py_ssize_t>MOST_PARTS, at_most):

@@ -56,6 +56,10 @@ cdef extern from "tile.h" nogil:
     doubles zero_for_nan(doubles v)
     double sum_of_doubles(doubles v)
 
+    vec load_floats(const float* p)
+    vec load_bytes(const uint8_t* p)
+    vec doubles_to_reals(doubles low, doubles high)
+
     vec pair_int16(vec low, vec high)
     vec pair_bfloat16(vec low, vec high)
 
@@ -71,7 +75,7 @@ cdef extern from "tile.h" nogil:
         Py_ssize_t n_words
         const real* left
         const real* right
-        Py_ssize_t left_stride, right_stride
+        Py_ssize_t left_stride, left_step, right_stride
         const real* left_units
         const real* right_units
         real* sums

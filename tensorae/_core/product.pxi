@@ -13,7 +13,7 @@ cdef enum:
     BLOCK_COLUMNS = 512
     SPARSE_VECTORS = 10   # sums that a sparse row keeps in registers
     SPARSE_AHEAD = 40     # entries; their rows of the right operand lie anywhere in memory
-    COMPACT = 20000       # reals in a right operand that stays in cache as it lies
+    COMPACT = 20000       # reals in an operand that stays in cache as it lies
     SUMS_STRIDE = BLOCK_COLUMNS + PADDING
     # A task's scratch holds, in this order:
     RIGHT_SIZE = (BLOCK_DEPTH + 1) * BLOCK_COLUMNS
@@ -198,6 +198,12 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
     else:
         pack_right(&block, p.format, scratch, scratch + BLOCK_DEPTH * BLOCK_COLUMNS)
 
+    cdef bint reads_left_in_place = p.format == FULL and (
+        not term.left.across or depth * term.left.stride <= COMPACT)
+    tile.left_stride, tile.left_step = term.left.stride if reads_left_in_place else LEFT_STRIDE, 1
+    if reads_left_in_place and term.left.across:
+        tile.left_stride, tile.left_step = 1, term.left.stride
+
     cdef Prefetcher ahead = prefetcher(
         next_right_block(term, p.format, column, n_columns, k + BLOCK_DEPTH),
         ceil_div(n_rows, TILE_ROWS) * n_panels)
@@ -205,15 +211,14 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
         ahead.band = 0  # bound by memory already
     for i from 0 <= i < n_rows by TILE_ROWS:
         strip_rows = min(<Py_ssize_t>TILE_ROWS, n_rows - i)
-        if p.format == FULL and not term.left.across:
+        if reads_left_in_place:
             tile.left = block_of(&term.left, first_row + i, strip_rows, k, depth).source.data
-            tile.left_stride = term.left.stride
         else:
             if i % GROUP_ROWS == 0:
                 block = block_of(&term.left, first_row + i,
                                  min(<Py_ssize_t>GROUP_ROWS, n_rows - i), k, depth)
                 pack_left(&block, p.format, left_words, LEFT_STRIDE, left_units)
-            tile.left, tile.left_stride = left_words + i % GROUP_ROWS * LEFT_STRIDE, LEFT_STRIDE
+            tile.left = left_words + i % GROUP_ROWS * LEFT_STRIDE
         tile.left_units = left_units + i % GROUP_ROWS
         if is_last and p.touched.data:
             planes = p.touched.n_rows

@@ -119,7 +119,7 @@ cdef Py_ssize_t lay_out(const SearchJob* job, real* scratch, Workspace* w) noexc
         w.sparse.values = <real*>carve(scratch, &used, n_entries * sizeof(real))
         w.exact = NULL
         return used
-    w.scaling = <double*>carve(scratch, &used, 2 * d.n_columns * sizeof(double))
+    w.scaling = <double*>carve(scratch, &used, 4 * d.n_columns * sizeof(double))
     w.exact = <double*>carve(scratch, &used, d.measured_stride * sizeof(double))
     w.centred = <real*>carve(scratch, &used, n * row_bytes)
     w.shifted = <real*>carve(scratch, &used, (n + 1) * row_bytes)
@@ -166,12 +166,14 @@ cdef void read_dense_queries(const SearchJob* job, Workspace* w, Py_ssize_t n_ro
     cdef const IndexData* d = job.index
     cdef const RowData* rows = job.results.rows
     cdef Py_ssize_t i, j, n = d.n_columns, stride = padded(n)
-    cdef Scaling scaling = Scaling(w.scaling, w.scaling + n, 0)
+    cdef Scaling scaling = column_scaling(w.scaling, w.scaling + n)
     cdef double factor = job.results.factor, inverse = 1 / factor  # a power of two
     for j in range(n):
         w.scaling[j], w.scaling[n + j] = centre[j] * inverse, factor
     if d.kind == SKETCHED:  # centred and scaled already
         rows, scaling = job.sketches, uniform_scaling(1)
+    elif n_rows > 4:
+        scaling = in_reals(scaling, n, 0, w.scaling + 2 * n)
     memset(w.exact + d.measured_stride - EXACT_LANES, 0, EXACT_LANES * sizeof(double))
     if job.order:
         for i in range(n_rows):

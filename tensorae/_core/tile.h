@@ -22,10 +22,11 @@ typedef enum { FULL, INT16, BFLOAT16 } Format;
 
 typedef struct {
     ptrdiff_t n_words; /* at least 1 */
-    const real *left, *right; /* left[row * left_stride + word], right[word * right_stride + column] */
-    /* The 16-bit formats are always packed: their strides are LEFT_STRIDE and TILE_COLUMNS, and
+    const real *left;  /* left[row * left_stride + word * left_step] */
+    const real *right; /* right[word * right_stride + column] */
+    /* The 16-bit formats are always packed: for them these are LEFT_STRIDE, 1 and TILE_COLUMNS, and
      * zeros follow an odd number of words. */
-    ptrdiff_t left_stride, right_stride;
+    ptrdiff_t left_stride, left_step, right_stride;
     const real *left_units, *right_units; /* INT16: the value of 1 in each row and each column */
     real *sums;
     ptrdiff_t sums_stride;
@@ -55,14 +56,15 @@ PRIMITIVE void tile_of_size(Format format, int n_rows, int n_vectors, const Tile
     UNROLLED for (int r = 0; r < n_rows; r++)
         UNROLLED for (int v = 0; v < n_vectors; v++) sums[r][v] = splat(0);
 
-    const real *left = t->left, *ahead = t->ahead, *end = left + t->n_words;
+    const ptrdiff_t left_step = format == FULL ? t->left_step : 1;
+    const real *left = t->left, *ahead = t->ahead, *end = left + t->n_words * left_step;
     const real *right = t->right + panel * t->panel_stride;
     const ptrdiff_t left_stride = format == FULL ? t->left_stride : LEFT_STRIDE;
     const ptrdiff_t right_stride = format == FULL ? t->right_stride : TILE_COLUMNS;
     /* Spread over the loop, prefetches overlap the arithmetic; in one burst they would stall it.
      * Keep this one loop: given two, GCC 12 spills the sums. */
     const int words_a_turn = format == INT16 && VECTOR_BYTES == 32 ? 2 : 1;
-    const real *const end_of_prefetch = left + words_a_turn * t->n_ahead;
+    const real *const end_of_prefetch = left + words_a_turn * t->n_ahead * left_step;
     const ptrdiff_t ahead_stride = t->ahead_stride;
     do {
         if (__builtin_expect(left < end_of_prefetch, 0)) {
@@ -70,7 +72,7 @@ PRIMITIVE void tile_of_size(Format format, int n_rows, int n_vectors, const Tile
                 t->writes_ahead ? prefetch_to_write(ahead + i) : prefetch(ahead + i);
             ahead += ahead_stride;
         }
-        UNROLLED for (int i = 0; i < words_a_turn; i++, left++, right += right_stride)
+        UNROLLED for (int i = 0; i < words_a_turn; i++, left += left_step, right += right_stride)
             tile_step(format, n_rows, n_vectors, sums, left, left_stride, right);
     } while (left < end);
 

@@ -212,6 +212,44 @@ PRIMITIVE double sum_of_doubles(doubles v) {
     return total;
 }
 
+/* ---- LANES numbers of another type, as reals ---- */
+
+#define LANE_AT(i, p) (real)p[i]
+
+PRIMITIVE vec load_floats(const float *p) {
+#if defined(NATIVE_X86) && !IS_FLOAT32 && VECTOR_BYTES == 32
+    return _mm256_cvtps_pd(_mm_loadu_ps(p));
+#else
+    float __attribute__((vector_size(4 * LANES))) v;
+    memcpy(&v, p, sizeof v);
+    return __builtin_convertvector(v, vec);
+#endif
+}
+
+PRIMITIVE vec load_bytes(const uint8_t *p) {
+#if defined(NATIVE_X86) && VECTOR_BYTES == 32 && IS_FLOAT32
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)));
+#elif defined(NATIVE_X86) && VECTOR_BYTES == 32
+    int32_t four;
+    memcpy(&four, p, sizeof four);
+    return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_cvtsi32_si128(four)));
+#else
+    return (vec){EACH_LANE(LANE_AT, p)};
+#endif
+}
+
+/* A float64 build takes the first alone. */
+PRIMITIVE vec doubles_to_reals(doubles low, doubles high) {
+#if !IS_FLOAT32
+    return (void)high, low;
+#elif defined(NATIVE_X86) && VECTOR_BYTES == 32
+    return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
+#else
+#define LANE_OF_TWO(i, s) (real)(i < DOUBLE_LANES ? low : high)[i % DOUBLE_LANES]
+    return (vec){EACH_LANE(LANE_OF_TWO, 0)};
+#endif
+}
+
 /* ---- Two 16-bit numbers in each lane (used by the float32 builds only) ---- */
 
 PRIMITIVE vec pair_int16(vec low, vec high) {

@@ -118,6 +118,37 @@ def link_neighbours(const double[:, ::1] distances, const Py_ssize_t[:, ::1] ids
     return table
 
 
+cdef inline Py_ssize_t root_of(Py_ssize_t* parents, Py_ssize_t node) noexcept nogil:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+def find_pieces(SparseMatrix links not None, Py_ssize_t n_own):
+    """Their number, and each node's. Every link is among the first n_own of one of its ends."""
+    cdef SparseRows rows = links.rows
+    cdef Py_ssize_t i, entry, root, other, n_pieces = 0
+    if links.n_rows != links.n_columns:
+        raise ValueError("the links are not square")
+    pieces = np.arange(links.n_rows, dtype=np.intp)
+    cdef Py_ssize_t* parents = <Py_ssize_t*>address_of(pieces)  # never above the node itself
+    with nogil:
+        for i in range(links.n_rows):
+            root = root_of(parents, i)
+            for entry in range(rows.starts[i], min(rows.starts[i] + n_own, rows.starts[i + 1])):
+                if parents[parents[rows.indices[entry]]] != root:
+                    other = root_of(parents, rows.indices[entry])
+                    parents[max(root, other)] = min(root, other)
+                    root = min(root, other)
+        for i in range(links.n_rows):
+            if parents[i] == i:
+                parents[i], n_pieces = n_pieces, n_pieces + 1
+            else:
+                parents[i] = parents[parents[i]]
+    return n_pieces, pieces
+
+
 cdef void find_pulls(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch) noexcept nogil:
     cdef BalanceJob b = (<BalanceJob*>job)[0]
     cdef Py_ssize_t i

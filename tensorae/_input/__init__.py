@@ -5,6 +5,7 @@ from ._dask import is_dask
 from ._per_row import per_row, portable
 from ._rows import (
     BLOCK_ELEMENTS,
+    ELEMENTS_PER_CALL,
     Array,
     Block,
     Indices,
@@ -17,11 +18,13 @@ from ._rows import (
     read_ahead,
     result_type,
     spans,
+    with_values,
 )
 from ._samples import as_rows, column_names, read_samples, read_training_samples, read_weights
 
 __all__ = [
     "BLOCK_ELEMENTS",
+    "ELEMENTS_PER_CALL",
     "Array",
     "Block",
     "Indices",
@@ -45,4 +48,5 @@ __all__ = [
     "refuse_non_finite",
     "result_type",
     "spans",
+    "with_values",
 ]

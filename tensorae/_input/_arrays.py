@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_array
 
 from .. import _core
-from ._rows import BLOCK_ELEMENTS, KERNEL_DTYPES, Array, Rows, Samples
+from ._rows import BLOCK_ELEMENTS, KERNEL_DTYPES, Array, Rows, Samples, with_values
 
 
 def check_indices(X: Any) -> None:
@@ -28,6 +28,35 @@ def _tidy_csr(X: Any) -> sp.csr_array:
     if X.dtype.kind not in "biuf":
         raise ValueError(f"Complex data not supported: the sparse input has dtype {X.dtype}.")
     dtype = np.float32 if np.can_cast(X.dtype, np.float32) else np.float64
+    X = (
+        with_values(X, X.data.astype(dtype, copy=False))
+        if _is_compact_csr(X)
+        else _as_csr(X, dtype)
+    )
+    vars(X).pop("checked_longest_row", None)
+    table = _core.kernels(np.float32).Table(X)  # checks the indices
+    X.has_canonical_format = table.has_rising_indices
+    if table.has_rising_indices:
+        X.checked_longest_row = table.longest_row
+    else:
+        X = X.copy()
+        X.has_sorted_indices = False
+        X.sum_duplicates()
+    return X
+
+
+def _is_compact_csr(X: Any) -> bool:
+    return (
+        X.format == "csr"
+        and X.indptr.shape == (X.shape[0] + 1,)
+        and X.data.shape == X.indices.shape == (X.indptr[-1],)
+        and X.indptr[0] == 0
+        and X.indptr.dtype == X.indices.dtype in (np.int32, np.int64)
+        and X.data.flags.carray & X.indices.flags.carray & X.indptr.flags.carray
+    )
+
+
+def _as_csr(X: Any, dtype: type) -> sp.csr_array:
     # SciPy trusts indices in its conversions, so check them first, on an object of our own.
     try:
         if X.format in ("csr", "csc", "bsr"):
@@ -41,13 +70,7 @@ def _tidy_csr(X: Any) -> sp.csr_array:
             X = sp.csr_array(X, dtype=dtype)
     except ValueError as error:
         raise ValueError(f"The sparse matrix is corrupt ({error}). Build it again.") from None
-    if not isinstance(X, sp.csr_array):
-        X = sp.csr_array(X, dtype=dtype)
-    X.has_canonical_format = _core.kernels(np.float32).Table(X).has_rising_indices  # checks them
-    if not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
+    return X if isinstance(X, sp.csr_array) else sp.csr_array(X, dtype=dtype)
 
 
 def real_array(X: ArrayLike, name: str) -> Array:

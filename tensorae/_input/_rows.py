@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 KERNEL_DTYPES = frozenset(map(np.dtype, ("u1", "i2", "i4", "i8", "f4", "f8")))
 BLOCK_ELEMENTS = 2**22  # in a block that has to be copied
+ELEMENTS_PER_CALL = 2**26
 _MOST_COPIED_BYTES = 2**28  # for speed alone
 
 
@@ -133,19 +134,22 @@ class Rows:
             for whole, part in self.parts():
                 for span, block in part.blocks(at_most):
                     yield slice(whole.start + span.start, whole.start + span.stop), block
-            return
-        step = self.block_rows(at_most)
-        if step >= self.n_rows > 0 and self.in_place is not None:
+        elif at_most >= self.n_rows > 0 and self.in_place is not None:
             yield slice(0, self.n_rows), self.in_place
-            return
-        for span in spans(self.n_rows, step):
-            yield span, self.copy_of(span) if self.in_place is None else self.in_place[span]
+        else:
+            for span in spans(self.n_rows, self.block_rows(at_most)):
+                yield span, self.copy_of(span) if self.in_place is None else self.in_place[span]
 
     def shaped(self, span: slice, block: Block) -> Rows:
         """One of the blocks as samples, which know their place among the user's."""
         part = Rows(block if self.is_sparse else block.reshape(len(block), *self.sample_shape))
         part.first_row = None if self.first_row is None else self.first_row + span.start
         return part
+
+    @property
+    def rows_per_call(self) -> int:
+        """For a kernel that spends a few operations on each stored value."""
+        return self.n_rows if self.is_sparse else ELEMENTS_PER_CALL // self.n_columns
 
     def block_rows(self, at_most: int) -> int:
         """How many rows to ask for at a time."""
@@ -158,6 +162,10 @@ class Rows:
         if self.in_place is not None:
             return self.in_place, chosen
         return self.copy_of(chosen), np.arange(len(chosen))
+
+    def whole(self) -> Block:
+        """All rows as one block, copied only if kernels cannot read them in place."""
+        return self.copy_of(slice(None)) if self.in_place is None else self.in_place
 
     def copy_of(self, chosen: Indices | slice) -> Block:
         part = self.data[chosen]
@@ -318,6 +326,13 @@ def by_owner(starts: Indices, chosen: Indices | slice) -> tuple[list[tuple[int, 
         for owner in np.flatnonzero(np.diff(edges)).tolist()
     ]
     return groups, np.argsort(order)
+
+
+def with_values(table: sp.csr_array | sp.csr_matrix, values: Array) -> sp.csr_array:
+    """A CSR array that shares the table's indices. SciPy's constructor would take 20 µs."""
+    other = sp.csr_array.__new__(sp.csr_array)
+    vars(other).update(vars(table), data=values)
+    return other
 
 
 def stacked(blocks: Sequence[Block]) -> Block:

@@ -187,8 +187,7 @@ class TensorMetric:
         rows, table = Rows(X), None
         for span, block in rows.blocks(max(n_threads, _ELEMENTS_PER_CALL // self.size)):
             if origins is not None:
-                own = Rows(origins if len(origins) == 1 else origins[span])
-                table = kernels.Table(own.take(np.arange(own.n_rows))[0])
+                table = kernels.Table(Rows(origins if len(origins) == 1 else origins[span]).whole())
             if not root.apply(kernels.Table(block), table, out[span], n_threads):
                 for name, samples in named.items():
                     refuse_non_finite(as_rows(samples), name)

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import qr
-from scipy.sparse.csgraph import connected_components
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
@@ -38,10 +37,12 @@ from .._input import (
     Rows,
     Samples,
     Shape,
+    drawn_rows,
     is_dask,
     per_row,
     read_samples,
     read_training_samples,
+    with_values,
 )
 from .._matrices import sparse_kernel
 from .._runtime import require_memory, serial_blas, thread_count
@@ -216,7 +217,7 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         )
         if n_kept == rows.n_rows:
             return rows.subset(np.arange(n_kept))
-        self.landmarks_ = np.sort(rng.choice(rows.n_rows, n_kept, replace=False))
+        self.landmarks_ = drawn_rows(rows.n_rows, None, n_kept, rng)
         return rows.subset(self.landmarks_)
 
     def _new_index(
@@ -267,15 +268,13 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     ) -> Array:
         """Set the eigenvalues, and return the walk's right eigenvectors."""
         links, copies = self._links, np.bincount(places).astype(np.float64)
-        self._pull, outflow, values = _core.kernels(np.float64).balance_links(
-            sparse_kernel(links, np.float64), copies, self.alpha, n_threads
-        )
+        kernels, graph = _core.kernels(np.float64), sparse_kernel(links, np.float64)
+        self._pull, outflow, values = kernels.balance_links(graph, copies, self.alpha, n_threads)
         stationary = self._pull * outflow / (self._pull @ outflow)
-        S = sp.csr_array((values, links.indices, links.indptr), shape=links.shape)
+        S = with_values(links, values)
 
-        # For a symmetric graph "strong" is the same, and needs no transpose.
-        n_pieces, pieces = connected_components(links, connection="strong")
-        self.n_connected_components_, pieces = int(n_pieces), pieces.astype(np.intp)
+        n_pieces, pieces = kernels.find_pieces(graph, self._n_neighbors)
+        self.n_connected_components_ = n_pieces
         masses, n_flat = np.bincount(pieces, stationary), min(k, n_pieces - 1)
         self.eigenvalues_, vectors = np.ones(k), np.empty((len(pieces), k))
         if n_flat:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import HasMethods, StrOptions
@@ -30,12 +29,14 @@ from .._input import (
     Rows,
     Samples,
     Shape,
+    drawn_rows,
     per_row,
     read_samples,
     read_training_samples,
     refuse_non_finite,
     result_type,
     spans,
+    with_values,
 )
 from .._runtime import for_each, require_memory, serial_blas, thread_count
 from ..networks import TensorAutoencoder
@@ -169,9 +170,9 @@ class HybridFeatures(TransformerMixin, Composite):
             self._fit_svd(self._fit_normalization(rows, counted), seed)
 
             learned = np.flatnonzero(~self._is_empty(rows)[firsts])
-            if len(learned) > (self.max_samples or np.inf):
+            if self.max_samples and len(learned) > self.max_samples:
                 rng = np.random.default_rng(seed)
-                learned = np.sort(rng.choice(learned, self.max_samples, replace=False))
+                learned = learned[drawn_rows(len(learned), None, self.max_samples, rng)]
             table = rows.selected(firsts[learned]).mapped(self._normalized)
             table = table if self._is_chained else table.in_memory()
             scores, is_blank = table.gather(self._scores)
@@ -316,8 +317,8 @@ class HybridFeatures(TransformerMixin, Composite):
         if self.normalization_ is None:
             return rows.data
         X = rows.data
-        if rows.is_sparse:  # a product with a diagonal matrix would unsort the indices
-            return sp.csr_array((X.data * self._factors[X.indices], X.indices, X.indptr), X.shape)
+        if rows.is_sparse:
+            return with_values(X, X.data * self._factors[X.indices])
         dtype = np.dtype(result_type(rows.dtype))
         require_memory(X.size * dtype.itemsize, "A standardised copy of X", "Memory-map X.")
         out = np.empty(X.shape, dtype)

@@ -6,6 +6,7 @@ Vectors are float64 and padded. The matrix is never formed: a sparse A stays spa
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,8 +16,8 @@ from scipy.sparse.linalg import LinearOperator
 
 from .. import _core
 from .._columns import ColumnStatistics
-from .._input import Array, Rows
-from .._matrices import gram_matrix, mirror_lower, padded_copy, scaled_copy, sparse_kernel
+from .._input import Array, Rows, spans, with_values
+from .._matrices import lower_gram, padded_copy, scaled_copy, sparse_kernel
 from .._runtime import require_memory
 from ..networks._projection import Projection
 
@@ -88,12 +89,12 @@ class StoredMatrix(Matrix):
     has_float32_gram = False
 
     @abstractmethod
-    def prefers_gram(self, n_steps: int) -> bool:
+    def prefers_gram(self, n_steps: int, dtype: _core.FloatType) -> bool:
         """Whether forming A'A, and that many products with it, beats that many with A and A'."""
 
     @abstractmethod
     def gram(self, dtype: _core.FloatType) -> Array:
-        """A'A in float64, from products in that type."""
+        """The lower triangle of A'A in float64, from products in that type."""
 
     @abstractmethod
     def project(self, matrix: Array, dtype: _core.FloatType) -> Array:
@@ -115,12 +116,13 @@ class DenseMatrix(StoredMatrix):
         self.rows, self.offset, self.factor = rows, offset, factor
         self.n_rows, self.n_columns = rows.n_rows, rows.n_columns
         self.squared_norm, self.n_threads, self.statistics = squared_norm, n_threads, statistics
+        self._is_small = self.n_rows * self.n_columns <= _CACHED_ELEMENTS
 
     @cached_property
     def _kernel(self) -> Operator:
         kernels, table = _core.kernels(np.float64), self.rows.in_place
         scaling = np.stack([self.offset, self.factor])
-        if self.n_rows * self.n_columns <= _CACHED_ELEMENTS:  # converting would be half of a pass
+        if self._is_small:  # converting would be half of a pass
             scaled = scaled_copy(self.rows, scaling, np.float64, self.n_threads)
             return kernels.Operator(scaled, self.n_columns, self.n_threads)
         if table is None or table.strides[1] != table.itemsize:  # many passes repay one copy
@@ -140,24 +142,29 @@ class DenseMatrix(StoredMatrix):
         self._kernel.apply(x, u, out, adds_to_u=True)
         return True
 
-    def prefers_gram(self, n_steps: int) -> bool:
-        # The tile does half of A'A at about 20 times the rate of a product with a vector.
-        cost = self.n_columns * (self.n_rows / 20 + n_steps / 2)
-        return self.n_columns <= LARGEST_GRAM and cost < n_steps * self.n_rows
+    def prefers_gram(self, n_steps: int, dtype: _core.FloatType) -> bool:
+        if self.n_columns > LARGEST_GRAM:
+            return False
+        # In float64, the tile does half of A'A at about 14 times the rate of a product with a vector.
+        rate = 14 * (3 if self._byte_grid else 2 if dtype == np.float32 else 1)
+        cost = self.n_columns * (self.n_rows / rate + n_steps / 2)
+        return cost < n_steps * self.n_rows * (1 if self._is_small else 2)
 
     def gram(self, dtype: _core.FloatType) -> Array:
         if (grid := self._byte_grid) is None:
             scaling = np.stack([self.offset, self.factor])
-            return gram_matrix(self.rows, None, dtype, self.n_threads, scaling)
+            return lower_gram(self.rows, None, dtype, self.n_threads, scaling)
         # Counted in steps from the level nearest the mean, the values multiply exactly in 16 bits.
         # Two outer products then move the origin to the mean, and from there to the offset.
         lowest, step, mean = grid
         level = lowest + step * np.round((mean - lowest) / step)
         scaling = np.stack([level, np.full_like(level, 1 / step)])
-        gram = gram_matrix(self.rows, None, np.float32, self.n_threads, scaling, holds_bytes=True)
-        moves = np.stack([mean - level, mean - self.offset]) / step
-        gram += moves.T * [-self.n_rows, self.n_rows] @ moves
-        gram *= np.outer(step * self.factor, step * self.factor)
+        gram = lower_gram(self.rows, None, np.float32, self.n_threads, scaling, holds_bytes=True)
+        moves, factor = np.stack([mean - level, mean - self.offset]) / step, step * self.factor
+        for band in spans(len(gram), 64):  # which stay in cache
+            part, columns = gram[band, : band.stop], slice(band.stop)
+            part += moves[:, band].T * [-self.n_rows, self.n_rows] @ moves[:, columns]
+            part *= np.outer(factor[band], factor[columns])
         return gram
 
     @cached_property
@@ -237,19 +244,18 @@ class SparseMatrix(StoredMatrix):
         self._kernel.apply(x, u, out, adds_to_u=True)
         return True
 
-    def prefers_gram(self, n_steps: int) -> bool:
+    def prefers_gram(self, n_steps: int, dtype: _core.FloatType) -> bool:
         # In units of one stored entry's share of a product with A and A'.
         forming = (
             np.square(np.diff(self.table.indptr), dtype=np.float64).sum() / 2 + 10 * self.table.nnz
         )
-        cost = forming + (4 + n_steps / 8) * self.n_columns**2
+        cost = forming + (2 + n_steps / 14) * self.n_columns**2
         return self.n_columns <= LARGEST_GRAM and cost < n_steps * (self.table.nnz + self.n_rows)
 
     def gram(self, dtype: _core.FloatType) -> Array:
         kernels, n = _core.kernels(np.float64), self.n_columns
         gram = np.zeros((n, n))
         kernels.add_sparse_gram(kernels.Table(self.table), gram, self.n_threads)
-        mirror_lower(gram)
         if self.is_centred:
             gram -= (
                 np.stack([self.right, self.cross], 1)[:n]
@@ -285,7 +291,7 @@ def stored_matrix(
             "Use fewer rows or columns.",
         )
         kernels, turned = _core.kernels(np.float64), np.empty((rows.n_columns, rows.n_rows))
-        table = kernels.Table(rows.take(np.arange(rows.n_rows))[0].T)
+        table = kernels.Table(rows.whole().T)
         kernels.copy_rows(table, np.stack([offset, factor]), turned, n_threads, by_row=True)
         rows, offset, factor = Rows(turned), np.zeros(rows.n_rows), np.ones(rows.n_rows)
     return DenseMatrix(
@@ -307,7 +313,7 @@ def _sparse_matrix(
     if is_full.any():
         values -= (offset * is_full)[table.indices]
     values *= factor[table.indices] if np.ptp(factor) else factor[0]
-    table = sp.csr_array((values, table.indices, table.indptr), shape=table.shape)
+    table = with_values(table, values)
     left, right = np.ones(table.shape[0]), offset * ~is_full * factor
     is_centred = right.any()
     if transpose:
@@ -315,11 +321,7 @@ def _sparse_matrix(
     return SparseMatrix(table, (left, right) if is_centred else None, n_threads)
 
 
-class GramProduct:
-    """Products with a formed A'A."""
-
-    def __init__(self, gram: Array, n_threads: int) -> None:
-        self.kernel = _core.kernels(np.float64).Operator(padded_copy(gram), len(gram), n_threads)
-
-    def __call__(self, x: Array, out: Array) -> None:
-        self.kernel.apply(x, out, None)
+def gram_product(lower: Array, n_threads: int) -> Callable[[Array, Array], None]:
+    """`Matrix.normal`, from a formed A'A."""
+    kernel = _core.kernels(np.float64).Operator(lower, len(lower), n_threads, is_gram=True)
+    return lambda x, out: kernel.apply(x, None, out)

@@ -16,7 +16,7 @@ from scipy.linalg import eigh
 from .. import _core
 from .._dense import largest_eigenpairs
 from .._input import Array, Indices, Rows
-from .._matrices import gram_matrix, padded_copy, padded_zeros, sparse_kernel
+from .._matrices import lower_gram, mirrored, padded_copy, padded_zeros, sparse_kernel
 from .._runtime import require_memory
 
 _MOST_PRODUCTS = 200_000
@@ -65,8 +65,8 @@ class _Subspace:
         self.S, self.pieces, self.known, self.n_threads = S, pieces, known, n_threads
         self.width, self.n_known = width, int(pieces.max()) + 1
         self.X = padded_zeros(len(pieces), width, dtype=np.float32)
-        rng.random(dtype=np.float32, out=self.X)
-        self.X -= 0.5
+        key = int(rng.integers(2**63))
+        _core.kernels(np.float32).fill_uniform(self.X[:, None], width, 0.5, key, False, n_threads)
         self._set_type(np.float32)
 
     def _set_type(self, dtype: type[np.floating]) -> None:
@@ -84,18 +84,21 @@ class _Subspace:
     def converge(self, k: int, tol: float) -> tuple[Array, Array]:
         """Stops when each residual is within tol of the gap to the end of the block."""
         cut, degree, n_products = 0.3, 6, 0
+        self._start_filter(cut)
         while n_products < _MOST_PRODUCTS:
             self._filter(cut, degree)
             n_products += degree + 1
             values = self._rotate()
             cut = float(np.clip(values[-1], -0.5, 1 - 1e-12))
             allowed = np.maximum(tol * (values[:k] - cut), _ROUNDING[np.float64])
-            residuals = self._residuals(values)[:k]
+            self._start_filter(cut)
+            residuals = self._residuals(values, cut)[:k]
             is_open = residuals > allowed
             if not is_open.any():
                 return values[:k], self.X[:, self.n_known : self.n_known + k]
             if self.dtype == np.float32 and residuals[is_open].max() < 2 * _ROUNDING[np.float32]:
                 self._set_type(np.float64)
+                self._start_filter(cut)
 
             # T_degree(x) grows as exp(degree * arccosh(x)), with [-1, cut] mapped to [-1, 1].
             heights = np.append(values[:k], 1.0)
@@ -116,17 +119,23 @@ class _Subspace:
             self.kernel, self.X, self.spare, self.width, self.n_threads, scale, shift, carry
         )
 
+    def _start_filter(self, cut: float) -> None:
+        """T_1 = x"""
+        self._step(*_onto_unit_interval(cut), 0)
+
     def _filter(self, cut: float, degree: int) -> None:
-        scale, shift = 2 / (1 + cut), (1 - cut) / (1 + cut)
-        for j in range(degree):  # T_1 = x, and T_j+1 = 2 x T_j - T_j-1
-            self._step(*((2 * scale, 2 * shift, -1) if j else (scale, shift, 0)))
+        """T_j+1 = 2 x T_j - T_j-1"""
+        scale, shift = _onto_unit_interval(cut)
+        for _ in range(1, degree):
             self.X, self.spare = self.spare, self.X
+            self._step(2 * scale, 2 * shift, -1)
+        self.X, self.spare = self.spare, self.X
         self.X[:, : self.n_known] = 0
         self.X[np.arange(len(self.X)), self.pieces] = self.known
 
     def _gram(self, left: Array, right: Array | None) -> Array:
         other = None if right is None else Rows(right[:, : self.width])
-        return gram_matrix(Rows(left[:, : self.width]), other, self.dtype, self.n_threads)
+        return mirrored(lower_gram(Rows(left[:, : self.width]), other, self.dtype, self.n_threads))
 
     def _rotate(self) -> Array:
         """Rayleigh-Ritz in the complement of the known vectors; returns its values, falling."""
@@ -148,10 +157,14 @@ class _Subspace:
         self.X, self.spare = self.spare, self.X
         return np.minimum(values[::-1] - 1, 1)
 
-    def _residuals(self, values: Array) -> Array:
-        """The lengths of (S - 1) x - (value - 1) x, which keeps its digits for values near 1."""
-        self._step(1, -1, 0)
-        shifts = padded_copy(np.diag(np.append(np.zeros(self.n_known), 1 - values)), self.dtype)
-        kernels = _core.kernels(self.dtype)
-        kernels.multiply_into(self.X, shifts, self.spare, self.width, self.n_threads, carry=1)
-        return np.sqrt(self._gram(self.spare, None).diagonal()[self.n_known :])
+    def _residuals(self, values: Array, cut: float) -> Array:
+        """From the filter's first step, in which an eigenvector would only change its length."""
+        scale, shift = _onto_unit_interval(cut)
+        gains = padded_copy(np.append(np.ones(self.n_known), scale * values + shift), self.dtype)
+        gaps = _core.kernels(self.dtype).column_gaps(self.spare, self.X, gains, self.n_threads)
+        return gaps[self.n_known :] / scale
+
+
+def _onto_unit_interval(cut: float) -> tuple[float, float]:
+    """The scale and the shift that take [-1, cut] to [-1, 1]."""
+    return 2 / (1 + cut), (1 - cut) / (1 + cut)

@@ -97,7 +97,7 @@ class StreamedMatrix(StoredMatrix):
     def normal(self, x: Array, out: Array) -> None:
         out[:] = self.rows.total(partial(self.scaled.normal, x))
 
-    def prefers_gram(self, n_steps: int) -> bool:
+    def prefers_gram(self, n_steps: int, dtype: _core.FloatType) -> bool:
         """One pass over the rows, in place of hundreds."""
         return self.n_columns <= LARGEST_GRAM
 

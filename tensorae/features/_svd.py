@@ -27,10 +27,10 @@ from ._krylov import (
     is_nothing_above,
 )
 from ._operators import (
-    GramProduct,
     Matrix,
     OperatorMatrix,
     StoredMatrix,
+    gram_product,
 )
 from ._streamed import StreamedMatrix, scaled_matrix
 
@@ -61,7 +61,7 @@ class Solver:
         if not isinstance(matrix, StoredMatrix):
             return self._with_copies(matrix.normal, is_squared=False)
         digits = min(9, -math.log10(self.tol or 1e-9))
-        uses_gram = matrix.prefers_gram(2 * k + 10 + round((k + 50) * digits / 9))
+        uses_gram = matrix.prefers_gram(2 * k + 10 + round((k + 50) * digits / 9), self.dtype)
         if uses_gram and self.dtype == np.float32 and matrix.has_float32_gram:
             # The input's own rounding disturbs A'A as much, so ask for four digits against it.
             found = replace(self, tol=max(self.tol, 1e-7))._from_gram(matrix.gram(np.float32))
@@ -95,7 +95,7 @@ class Solver:
     def _from_gram(self, gram: Array) -> Triplets:
         n, k = len(gram), self.k
         if n > 4 * k + 100:
-            return self._with_copies(GramProduct(gram, self.matrix.n_threads), is_squared=True)
+            return self._with_copies(gram_product(gram, self.matrix.n_threads), is_squared=True)
         values, vectors = falling_eigenpairs(gram)
         return Triplets(np.sqrt(np.maximum(values[:k], 0)), padded_copy(vectors[:, :k].T))
 

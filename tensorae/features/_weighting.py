@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from .. import _core
 from .._columns import ColumnStatistics
-from .._input import Array, Rows
+from .._input import Array, Rows, with_values
 from .._runtime import thread_count
 
 _SAMPLED_ELEMENTS = 2**16
@@ -102,4 +102,4 @@ class TfIdf:
         refuse_negative(table, "tf-idf", rows.first_row)
         kernels, values = _core.kernels(np.float64), np.empty(table.nnz, np.float32)
         kernels.weigh_counts(kernels.Table(table), self.idf, values, thread_count(n_threads))
-        return sp.csr_array((values, table.indices, table.indptr), table.shape)
+        return with_values(table, values)

@@ -31,6 +31,7 @@ from .._input import (
     Rows,
     Samples,
     Shape,
+    drawn_rows,
     is_dask,
     per_row,
     portable,
@@ -170,7 +171,7 @@ class TwoLevelClustering(ClusterMixin, Composite):
     def _default_map(self, distinct: Rows, weights: Array) -> SelfOrganizingMap:
         n, k = len(weights), self._least_clusters
         if n > (most := max(_MOST_TRAINING_ROWS, 40 * k)):
-            some = np.sort(np.random.default_rng(0).choice(n, most, replace=False))
+            some = drawn_rows(n, None, most, np.random.default_rng(0))
             distinct, weights = distinct.selected(some), weights[some]
         side = min(int(math.sqrt(5 * math.sqrt(n))) + 2, _LONGEST_SIDE)
         side = min(max(side, math.ceil(math.sqrt(4 * k))), math.ceil(math.sqrt(n)) + 1)

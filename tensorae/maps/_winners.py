@@ -8,7 +8,7 @@ from .. import _core
 from .._columns import unit_factor
 from .._estimator import Derived
 from .._input import Array, Block, Rows
-from .._matrices import gram_matrix
+from .._matrices import lower_gram, mirrored
 from ..features._neighbours import CelledPoints, Found, Points, exact_rows, search_blocks
 from ..networks._projection import Projection
 
@@ -66,7 +66,7 @@ class SketchedRows:
         self.factor = unit_factor(float(np.abs(sample - self.centre).max()))
         factors = np.full_like(self.centre, self.factor)
         scaling = np.stack([self.centre, factors])
-        gram = gram_matrix(Rows(sample), None, np.float32, n_threads, scaling)
+        gram = mirrored(lower_gram(Rows(sample), None, np.float32, n_threads, scaling))
         # Any orthonormal axes are right; two steps of subspace iteration make them good ones.
         axes = np.random.default_rng(0).standard_normal((len(gram), _SKETCH_WIDTH - 1))
         for _ in range(2):

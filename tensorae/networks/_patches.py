@@ -35,7 +35,7 @@ from .._input import (
     read_training_samples,
     refuse_non_finite,
 )
-from .._matrices import gram_matrix, padded_copy, sparse_kernel
+from .._matrices import lower_gram, mirrored, padded_copy, sparse_kernel
 from .._runtime import WORK_PER_CALL, require_memory, serial_blas, thread_count
 from ..algebra._indexing import ShapeLike
 from ..algebra._metric import Sigma
@@ -260,7 +260,7 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
         patches = self._draw(rows)
         self._patch_mean = column_statistics(Rows(patches), None, n_threads).mean
         scaling = np.stack([self._patch_mean, np.ones_like(self._patch_mean)])
-        gram = gram_matrix(Rows(patches), None, self._dtype, n_threads, scaling)
+        gram = mirrored(lower_gram(Rows(patches), None, self._dtype, n_threads, scaling))
         self._covariance, self._whitening = gram / len(patches), None
         if self.whitening_floor is not None:
             values, vectors = falling_eigenpairs(self._covariance)

@@ -33,10 +33,12 @@ from .._input import (
     Samples,
     Shape,
     column_names,
+    drawn_rows,
     per_row,
     read_samples,
     read_training_samples,
     refuse_non_finite,
+    with_values,
 )
 from .._matrices import sparse_kernel
 from .._runtime import require_memory, thread_count
@@ -152,7 +154,7 @@ class TagRecommender(Composite):
             copies = np.bincount(groups)
             if table.is_streamed and len(firsts) > _MOST_STREAMED_ROWS:
                 rng = np.random.default_rng(seed)
-                kept = np.sort(rng.choice(len(firsts), _MOST_STREAMED_ROWS, replace=False))
+                kept = drawn_rows(len(firsts), None, _MOST_STREAMED_ROWS, rng)
                 firsts, copies = firsts[kept], copies[kept]
             self._rows, self._weights = table.copy_of(firsts), np.sqrt(copies)
             reason = f"X has {len(firsts)} distinct rows with tags"
@@ -253,8 +255,7 @@ class TagRecommender(Composite):
         if (model := self.autoencoder_) is None:
             return None
         if model.noise_kind == "masking":  # a row that lacks tags is what it knows as a masked one
-            block = block.copy()
-            block.data /= 1 - model.noise
+            block = with_values(block, block.data / np.float32(1 - model.noise))
         out, n_threads = np.empty(block.shape, np.float32), thread_count(self.n_threads)
         return model._stack.apply(
             Rows(block), slice(None), out, n_threads, unscale=model.scaling is not None
@@ -324,4 +325,4 @@ def _tags_of(rows: Rows) -> sp.csr_array:
     if not np.isfinite(table.data).all():
         refuse_non_finite(rows)
     refuse_negative(table, "TagRecommender", rows.first_row)
-    return sp.csr_array((np.ones(table.nnz, np.float32), table.indices, table.indptr), table.shape)
+    return with_values(table, np.ones(table.nnz, np.float32))
