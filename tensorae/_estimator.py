@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from numbers import Integral, Real
 from typing import Any, TypeAlias, TypeVar
 
@@ -106,24 +105,26 @@ class Model(BaseEstimator):
 
     @classmethod
     @cache
-    def _defaults(cls) -> dict[str, Any]:
-        arguments = inspect.signature(cls.__init__).parameters
-        return {name: arguments[name].default for name in super()._get_param_names()}
+    def _param_names(cls) -> list[str]:
+        return super()._get_param_names()
 
     @classmethod
     def _get_param_names(cls) -> list[str]:
-        return list(cls._defaults())
+        return list(cls._param_names())
 
     def _validate_params(self) -> None:
-        if not type(self).__module__.startswith(f"{__package__}."):  # a user's subclass
-            return super()._validate_params()
-        defaults = self._defaults()  # the tests check those
-        given = {
-            name: value
-            for name, default in defaults.items()
-            if (value := getattr(self, name)) is not default
-        }
-        validate_parameter_constraints(self._parameter_constraints, given, type(self).__name__)
+        kind: Any = type(self)
+        for name in self._param_names():
+            value = getattr(self, name)
+            (_check_constant if type(value) in _CONSTANTS else _check)(kind, name, value)
+
+
+def _check(kind: type[Model], name: str, value: Any) -> None:
+    validate_parameter_constraints(kind._parameter_constraints, {name: value}, kind.__name__)
+
+
+_CONSTANTS = {bool, int, float, str, type(None)}
+_check_constant = lru_cache(4096, typed=True)(_check)
 
 
 class Composite(Model):

@@ -78,11 +78,13 @@ def group_sums(
     has_nan: bool = False,
 ) -> tuple[Array, Array]:
     """Each group's weighted sum of rows, and its weight: one, or with NaN one for each column."""
-    return rows.total(partial(_group_sums, n_groups, n_threads, has_nan), groups, weights)
+    add_up = partial(padded_group_sums, n_groups=n_groups, n_threads=n_threads, has_nan=has_nan)
+    sums, masses = rows.total(add_up, groups, weights)
+    return sums[:, : rows.n_columns], masses
 
 
-def _group_sums(
-    n_groups: int, n_threads: int, has_nan: bool, rows: Rows, groups: Indices, weights: Array | None
+def padded_group_sums(
+    rows: Rows, groups: Indices, weights: Array | None, n_groups: int, n_threads: int, has_nan: bool
 ) -> tuple[Array, Array]:
     kernels, n = _core.kernels(np.float64), rows.n_columns
     stride = kernels.padded(n)
@@ -91,4 +93,4 @@ def _group_sums(
         own = groups[span], None if weights is None else weights[span], n_groups, has_nan
         kernels.add_group_sums(kernels.Table(block), *own, totals, thread_count(n_threads))
     sums, masses = totals[: n_groups * stride], totals[n_groups * stride :]
-    return sums.reshape(n_groups, -1)[:, :n], masses.reshape(n_groups, -1)[:, :n]
+    return sums.reshape(n_groups, -1), masses.reshape(n_groups, -1)[:, :n]

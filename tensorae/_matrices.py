@@ -21,14 +21,16 @@ def aligned_zeros(shape: tuple[int, ...], dtype: _core.FloatType) -> Array:
 
 
 def _aligned(make: Callable[..., Array], shape: tuple[int, ...], dtype: _core.FloatType) -> Array:
-    size, itemsize = math.prod(shape), np.dtype(dtype).itemsize
-    buffer = make(size + 64 // itemsize, dtype)
-    start = -_core.kernels(dtype).address_of(buffer) % 64 // itemsize
-    return buffer[start : start + size].reshape(shape)
+    buffer = make(math.prod(shape) + 16, dtype)
+    return np.ndarray(shape, dtype, buffer, -_core.kernels(dtype).address_of(buffer) % 64)
 
 
 def padded_zeros(*shape: int, dtype: _core.FloatType = np.float64) -> Array:
     return aligned_zeros((*shape[:-1], _core.kernels(dtype).padded(shape[-1])), dtype)
+
+
+def padded_empty(n_rows: int, n_columns: int, dtype: _core.FloatType) -> Array:
+    return _aligned(np.empty, (n_rows, _core.kernels(dtype).padded(n_columns)), dtype)
 
 
 def padded_copy(array: Array, dtype: _core.FloatType = np.float64) -> Array:
@@ -41,8 +43,7 @@ def scaled_copy(
     rows: Rows, scaling: Array | float, dtype: _core.FloatType, n_threads: int
 ) -> Array:
     """``(rows - offsets) * factors``, or the rows times one number; dense and padded."""
-    kernels = _core.kernels(dtype)
-    out = _aligned(np.empty, (rows.n_rows, kernels.padded(rows.n_columns)), dtype)
+    kernels, out = _core.kernels(dtype), padded_empty(rows.n_rows, rows.n_columns, dtype)
     for span, block in rows.blocks(ELEMENTS_PER_CALL // rows.n_columns):
         kernels.copy_rows(kernels.Table(block), scaling, out[span], n_threads)
     return out

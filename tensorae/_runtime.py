@@ -42,21 +42,22 @@ def _note_fork() -> None:
 os.register_at_fork(after_in_child=_note_fork)
 
 
-def _allowed_cpus() -> int:
-    """The affinity is cheap to ask for, and a job's launcher may narrow it at any time."""
-    return _count_cpus(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
-
-
 @cache
-def _count_cpus(_affinity: int) -> int:
-    return int(joblib.cpu_count())  # heeds affinity and container quotas
+def _allowed_cpus(_in_affinity: int) -> int:
+    """Under the affinity, which a job's launcher may narrow at any time, and any quota."""
+    with _core.unbound():
+        return int(joblib.cpu_count())
+
+
+def worker_threads(n_threads: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(n_threads, initializer=_core.unbind)
 
 
 def thread_count(n_threads: int | None) -> int:
     """The number of threads to run for an ``n_threads`` argument; None or -1 is all allowed."""
     if n_threads is None or n_threads == -1:
-        n_threads = min(_allowed_cpus(), _core.openmp_thread_limit())
-    elif not isinstance(n_threads, Integral) or not 1 <= n_threads <= MAX_THREADS:
+        n_threads = min(_allowed_cpus(_core.count_cpus()), _core.openmp_thread_limit())
+    elif not isinstance(n_threads, (int, Integral)) or not 1 <= n_threads <= MAX_THREADS:
         raise ValueError(
             f"n_threads must be from 1 to {MAX_THREADS}, or None or -1 for all; got {n_threads!r}."
         )
@@ -74,7 +75,7 @@ def for_each(step: Callable[[T, int], None], items: Sequence[T], n_threads: int)
         for item in items:
             step(item, n_threads)
         return
-    with ThreadPoolExecutor(n_workers) as pool:
+    with worker_threads(n_workers) as pool:
         list(pool.map(step, items, [n_threads // n_workers] * len(items)))
 
 
@@ -100,10 +101,11 @@ def _set_blas_threads(counts: list[int]) -> list[int]:
     """Returns the counts that held before."""
     pools = _blas_pools().lib_controllers
     before = [pool.get_num_threads() for pool in pools]
-    # threadpoolctl heeds only the thread that last set OpenBLAS's limit, until a block ends.
-    with _no_pools().limit(limits=None):
-        for pool, count in zip(pools, counts, strict=True):
-            pool.set_num_threads(count)
+    if before != counts:
+        # threadpoolctl heeds only the thread that last set OpenBLAS's limit, until a block ends.
+        with _no_pools().limit(limits=None):
+            for pool, count in zip(pools, counts, strict=True):
+                pool.set_num_threads(count)
     return before
 
 

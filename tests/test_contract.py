@@ -199,7 +199,6 @@ def test_ctrl_c_ends_a_fit_and_leaves_no_half_model(endless, rng):
 
 
 def test_the_defaults_meet_their_constraints(model):
-    """Fits do not check them again."""
     default = type(model)()
     BaseEstimator._validate_params(default)
     assert default._get_param_names() == sorted(signature(type(model)).parameters)

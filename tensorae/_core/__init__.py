@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from ._binding import unbind, unbound  # first: see there
 from ._mkl import bfloat16_gemm
-from .cpu import has_openmp, openmp_thread_limit, supported_variants
+from .cpu import count_cpus, has_openmp, openmp_thread_limit, supported_variants
 
 if TYPE_CHECKING:
     from .interface import Kernels
@@ -22,10 +23,13 @@ __all__ = [
     "FloatType",
     "available_variants",
     "bfloat16_gemm",
+    "count_cpus",
     "has_fast_int16",
     "has_openmp",
     "kernels",
     "openmp_thread_limit",
+    "unbind",
+    "unbound",
     "variant",
 ]
 
@@ -58,12 +62,12 @@ def has_fast_int16() -> bool:
 
 def kernels(dtype: FloatType) -> Kernels:
     """The kernels that compute in float32 or in float64."""
-    return _load(variant(), np.dtype(dtype))
+    return _load(variant(), dtype)  # type: ignore[arg-type]
 
 
 @cache
-def _load(name: str, dtype: np.dtype) -> Kernels:
-    bits = dtype.itemsize * 8
+def _load(name: str, dtype: FloatType) -> Kernels:
+    bits = np.dtype(dtype).itemsize * 8
     if bits == 64 and name.startswith("avx512"):
         name = "avx512"  # the later variants only add 16-bit instructions
     return import_module(f"{__name__}.{name}_float{bits}")

@@ -38,5 +38,6 @@ cdef void multiply_by_library(const Product* p, const Term* term, Py_ssize_t k, 
         library_gemm(ROW_MAJOR, AS_IT_LIES, TRANSPOSED, n, n_columns,
                      2 * count_words(BFLOAT16, depth), 1, left, 2 * WORDS_STRIDE, scratch,
                      2 * WORDS_STRIDE, 0 if is_first else 1, sums, SUMS_STRIDE)
-        for r in range(n if is_last else 0):
-            finish_row(p, sums + r * SUMS_STRIDE, first_row + i + r, column, n_columns)
+        for r from 0 <= r < n * is_last by TILE_ROWS:
+            finish_rows(p, sums + r * SUMS_STRIDE, first_row + i + r,
+                        min(<Py_ssize_t>TILE_ROWS, n - r), column, n_columns)

@@ -1,16 +1,5 @@
 # Orthogonalising a Krylov method's new vector against its basis. Float64 builds only.
 
-cdef double length_of(const real* x, Py_ssize_t n) noexcept nogil:
-    cdef double squares = dot(x, x, n), unit
-    cdef Py_ssize_t j
-    if 1e-270 < squares < 1e270:
-        return sqrt(squares)
-    unit, squares = ldexp(1, 600 if squares < 1 else -600), 0
-    for j in range(n):
-        squares += (x[j] * unit) * (x[j] * unit)
-    return sqrt(squares) / unit
-
-
 cdef inline void add_multiple(real* y, real factor, const real* x, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t j
     for j from 0 <= j < n by LANES:

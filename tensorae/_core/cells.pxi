@@ -40,9 +40,8 @@ cdef struct IndexData:
     Py_ssize_t measured_columns, measured_stride
     Cell* cells
     double slack
-    Packed half_squares    # WITH_GAPS
-    real* transposed       # SPARSE_ROWS
-    double* squared_norms  # SPARSE_ROWS
+    double* squared_norms  # about their centres
+    real* transposed       # SPARSE_ROWS: the points; WITH_GAPS: their elements' halved squares
 
 
 def normalise_points(double[:, ::1] points, double[::1] mean):
@@ -93,13 +92,15 @@ cdef class Cells:
                 or not d.exact_stride == points.shape[1] == centres.shape[1]
                 or starts.shape[0] != d.n_cells + 1 or starts[0] or starts[d.n_cells] != d.n_points
                 or (d.kind != COMPLETE and d.n_cells > 1)
-                or (d.kind in (WITH_GAPS, SPARSE_ROWS) and d.format != FULL)):
+                or (d.kind == SPARSE_ROWS and d.format != FULL)):
             raise ValueError("The model is damaged: its points do not match their cells.")
         for i in range(d.n_cells):
             if starts[i] >= starts[i + 1]:
                 raise ValueError("The model is damaged: one of its cells is empty.")
         d.points, d.centres = &points[0, 0], &centres[0, 0]
-        d.slack = product_slack(d.format, n_columns) * (3 if d.kind == WITH_GAPS else 1)
+        d.slack = product_slack(d.format, n_columns)
+        if d.kind == WITH_GAPS:
+            d.slack += 2 * product_slack(FULL, n_columns)
         d.measured, d.measured_columns = d.points, n_columns
         if d.kind == SKETCHED:
             if measured is None or (measured.shape[0], measured.shape[1]) != (
@@ -111,7 +112,7 @@ cdef class Cells:
         d.cells = <Cell*>self.arena.take(d.n_cells, sizeof(Cell))
         for i in range(d.n_cells):
             d.cells[i].first, d.cells[i].size = starts[i], starts[i + 1] - starts[i]
-            self.prepare_cell(d.cells + i, d.centres + i * d.exact_stride)
+        self.prepare_cells(n_threads)
         if d.n_cells > 1:
             self.measure_cells(n_threads)
 
@@ -129,37 +130,64 @@ cdef class Cells:
             run_tasks(&team, find_extents, d, d.n_cells,
                       <double>d.n_points * d.n_cells * d.n_columns)
 
-    cdef prepare_cell(self, Cell* cell, const double* centre):
+    cdef prepare_cells(self, int n_threads):
         cdef IndexData* d = &self.data
-        cdef Py_ssize_t i, j, n = d.n_columns, stride = padded(n), across = padded(cell.size)
-        cdef const double* points = d.points + cell.first * d.exact_stride
+        cdef Py_ssize_t i, j
+        cdef Cell* cell
+        for i in range(d.n_cells):
+            cell = d.cells + i
+            cell.start_scores = self.arena.reals(padded(cell.size))
+            for j in range(cell.size, padded(cell.size)):
+                cell.start_scores[j] = -INFINITY
+            if d.kind != SPARSE_ROWS:
+                cell.packed = new_packed(self.arena, cell.size, d.n_columns, d.format)
+        if d.kind in (SPARSE_ROWS, WITH_GAPS):
+            d.transposed = self.arena.zeros(d.n_columns * padded(d.n_points))
+        d.squared_norms = <double*>self.arena.take(d.n_points, sizeof(double))
         cdef Arena temporary = Arena()
-        cdef real* centred = temporary.reals(cell.size * stride)
-        cdef double length
-        if d.kind == SPARSE_ROWS:
-            d.squared_norms = <double*>self.arena.take(cell.size, sizeof(double))
-            d.transposed = self.arena.zeros(n * across)
-        cell.start_scores, cell.longest = self.arena.reals(across), 0
-        for i in range(across):
-            cell.start_scores[i] = -INFINITY
-        for i in range(cell.size):
-            length = squared_distance(points + i * d.exact_stride, centre, n, False)
-            cell.start_scores[i] = <real>((d.slack - 1) * length / 2)
-            cell.longest = max(cell.longest, length)
-            centre_row(points + i * d.exact_stride, centre, n, centred + i * stride)
-            if d.kind == SPARSE_ROWS:
-                d.squared_norms[i] = length
-        if d.kind == SPARSE_ROWS:
-            for j in range(n):
-                for i in range(cell.size):
-                    d.transposed[j * across + i] = centred[i * stride + j]
-            return
-        cell.packed = pack_whole(self.arena, by_rows(centred, stride), cell.size, n, d.format, 1)
-        if d.kind == WITH_GAPS:
-            for i in range(cell.size):
-                for j in range(n):
-                    centred[i * stride + j] *= centred[i * stride + j] / 2
-            d.half_squares = pack_whole(self.arena, by_rows(centred, stride), cell.size, n, FULL, 1)
+        cdef double cost = <double>d.n_points * d.n_columns * ELEMENT_COST
+        cdef Team team = new_team(temporary, n_threads, TILE_COLUMNS * padded(d.n_columns), cost)
+        with nogil:
+            if d.n_cells > 1:
+                run_tasks(&team, prepare_cell, d, d.n_cells, cost)
+            else:
+                run_tasks(&team, prepare_only_cell, d, ceil_div(d.n_points, TILE_COLUMNS), cost)
+            for i in range(d.n_cells):
+                d.cells[i].longest = 0
+                for j in range(d.cells[i].first, d.cells[i].first + d.cells[i].size):
+                    d.cells[i].longest = max(d.cells[i].longest, d.squared_norms[j])
+
+
+cdef void prepare_panel(const IndexData* d, Py_ssize_t home, Py_ssize_t first,
+                        real* centred) noexcept nogil:
+    cdef const Cell* cell = d.cells + home
+    cdef Py_ssize_t i, j, n = d.n_columns, stride = padded(n), across = padded(cell.size)
+    cdef Py_ssize_t n_lines = min(<Py_ssize_t>TILE_COLUMNS, cell.size - first)
+    cdef const double* centre = d.centres + home * d.exact_stride
+    cdef const double* point
+    cdef double length
+    cdef real x
+    for i in range(n_lines):
+        point = d.points + (cell.first + first + i) * d.exact_stride
+        length = d.squared_norms[cell.first + first + i] = squared_distance(point, centre, n, False)
+        cell.start_scores[first + i] = <real>((d.slack - 1) * length / 2)
+        centre_row(point, centre, n, centred + i * stride)
+    if d.kind != SPARSE_ROWS:
+        pack_into(&cell.packed, first, by_rows(centred, stride), n_lines, n, d.format)
+    for j in range(n if d.transposed else 0):
+        for i in range(n_lines):
+            x = centred[i * stride + j]
+            d.transposed[j * across + first + i] = x * x / 2 if d.kind == WITH_GAPS else x
+
+
+cdef void prepare_cell(void* index, Py_ssize_t home, real* scratch) noexcept nogil:
+    cdef Py_ssize_t first
+    for first from 0 <= first < (<IndexData*>index).cells[home].size by TILE_COLUMNS:
+        prepare_panel(<IndexData*>index, home, first, scratch)
+
+
+cdef void prepare_only_cell(void* index, Py_ssize_t panel, real* scratch) noexcept nogil:
+    prepare_panel(<IndexData*>index, 0, panel * TILE_COLUMNS, scratch)
 
 
 cdef inline void centre_row(const double* x, const double* centre, Py_ssize_t n,

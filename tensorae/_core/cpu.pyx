@@ -8,6 +8,7 @@ cdef extern from *:
     #else
     #define HAS_OPENMP 0
     #define omp_get_max_threads() 1
+    #define omp_get_num_procs() 1
     #endif
 
     /* The builtin also checks that the operating system saves the registers. */
@@ -24,11 +25,17 @@ cdef extern from *:
     """
     const bint HAS_OPENMP, RUNS_AVX2, RUNS_AVX512, RUNS_AVX512VNNI, RUNS_AVX512BF16
     int omp_get_max_threads()
+    int omp_get_num_procs()
 
 
 def openmp_thread_limit():
     """What OMP_NUM_THREADS and threadpoolctl allow."""
     return omp_get_max_threads()
+
+
+def count_cpus():
+    """Those in the calling thread's affinity, or, if OpenMP has pinned it, in the one it had."""
+    return omp_get_num_procs()
 
 
 def has_openmp():

@@ -73,7 +73,7 @@ cdef void factored_forward(const Team* team, LayerData* layer, Py_ssize_t row) n
         out = stage_of(layer, k if expands else k + 1, y, y, between)
         move_mode(team, layer, k, expands, x, out)
         x = out
-    finish_forward(layer, y, row, 0, layer.n_outputs)
+    finish_forward(layer, y, row, 1, 0, layer.n_outputs)
 
 
 cdef void factored_backward(const Team* team, Learner* learner, Py_ssize_t row) noexcept nogil:

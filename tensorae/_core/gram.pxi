@@ -141,7 +141,7 @@ def add_sparse_gram(Table table not None, double[:, ::1] total, int n_threads):
     if not table.rows.starts or not table.rows.n_columns == total.shape[0] <= total.shape[1]:
         raise ValueError("the array does not match the table")
     cdef Arena arena = Arena()
-    cdef Team team = new_team(arena, n_threads, 2 * (LISTED_ENTRIES + 2 * table.rows.longest_row + 2))
+    cdef Team team = new_team(arena, n_threads, 2 * LISTED_ENTRIES + 4 * table.rows.longest_row + 4)
     cdef double cost = first_entry(&table.rows, table.rows.n_rows) * 4.0 * ELEMENT_COST
     cdef SparseGramJob job = SparseGramJob(&table.rows, &total[0, 0], total.shape[1], 1)
     while job.n_parts < threads_for(&team, cost):

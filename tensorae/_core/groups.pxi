@@ -76,14 +76,12 @@ def add_group_sums(Table table not None, const Py_ssize_t[::1] groups, const dou
     With gaps, NaN adds nothing, and each group has a padded row of weights; else it has one.
     """
     cdef const RowData* rows = &table.rows
-    cdef Py_ssize_t i, stride = padded(rows.n_columns), size = totals.shape[0]
+    cdef Py_ssize_t stride = padded(rows.n_columns), size = totals.shape[0]
     if (IS_FLOAT32 or groups.shape[0] != rows.n_rows
             or (weights is not None and weights.shape[0] != rows.n_rows)
             or not 0 < size == n_groups * (stride + (stride if has_gaps else 1))):
         raise ValueError("the arrays do not match the table")
-    for i in range(rows.n_rows):
-        if not 0 <= groups[i] < n_groups:
-            raise ValueError("a group number is out of range")
+    check_row_numbers(groups, n_groups)
     cdef Py_ssize_t n_values = rows.n_rows * stride
     if rows.starts and not has_gaps:
         n_values = 8 * first_entry(rows, rows.n_rows)
@@ -91,7 +89,10 @@ def add_group_sums(Table table not None, const Py_ssize_t[::1] groups, const dou
     cdef GroupJob job = GroupJob(
         rows=rows, groups=&groups[0], weights=NULL, stride=stride, n_groups=n_groups,
         parts=new_parts(arena, min(n_values // 6, 2**22) // size, &totals[0], size),
-        n_bands=1 if rows.starts else ceil_div(rows.n_columns, GROUP_COLUMNS), has_gaps=has_gaps)
+        n_bands=1, has_gaps=has_gaps)
+    if not rows.starts:  # bands change no sum, so they may make up for too few parts
+        job.n_bands = max(ceil_div(rows.n_columns, GROUP_COLUMNS),
+                          min(rows.n_columns // (2 * PADDING), n_threads // job.parts.n))
     if weights is not None:
         job.weights = &weights[0]
     cdef double cost = <double>n_values * ELEMENT_COST

@@ -76,7 +76,7 @@ class Trainer(Network):
         noisy: bool,
         rates: _Array | None = None,
         steps_done: int = 0,
-    ) -> _Array: ...
+    ) -> float: ...
 
 class SparseMatrix:
     def __init__(self, starts: _Array, indices: _Array, values: _Array, n_columns: int) -> None: ...
@@ -96,6 +96,20 @@ class Operator:
 
 class Basis(Operator):
     def admit(self, row: int, n_near: int, noise: float) -> tuple[float, float, bool]: ...
+
+class Gaussians:
+    def __init__(
+        self, centres: Table, scaling: _Array, holds_bytes: bool, format: str, n_threads: int
+    ) -> None: ...
+    def apply(
+        self,
+        rows: _Array,
+        holds_bytes: bool,
+        sharpness: float,
+        out: _Array,
+        n_centres: int,
+        n_threads: int,
+    ) -> None: ...
 
 class DenseIndex:
     def __init__(
@@ -197,6 +211,7 @@ class Kernels(Hashable, Protocol):
         totals: _Array,
         n_threads: int,
     ) -> None: ...
+    def are_usable_rows(self, table: Table, scaling: _Array, n_threads: int) -> bool: ...
     def are_whole_numbers(
         self, table: Table, scaling: _Array, tolerance: float, n_threads: int
     ) -> bool: ...
@@ -220,6 +235,19 @@ class Kernels(Hashable, Protocol):
         out: _Array,
         n_threads: int,
         by_row: bool = False,
+        chosen: _Array | None = None,
+    ) -> None: ...
+    def limit_rows(
+        self,
+        table: Table,
+        scaling: _Array,
+        means: _Array,
+        factor: float,
+        out: _Array,
+        n_threads: int,
+    ) -> None: ...
+    def fill_gaps(
+        self, table: Table, stand_ins: _Array, chosen: _Array, out: _Array, n_threads: int
     ) -> None: ...
     def all_distances(
         self,
@@ -269,9 +297,9 @@ class Kernels(Hashable, Protocol):
         self,
         down: _Array,
         along: _Array,
+        radius: float,
         sums: _Array,
         masses: _Array,
-        shares_masses: bool,
         lowest: _Array,
         highest: _Array,
         old: _Array,
@@ -281,6 +309,8 @@ class Kernels(Hashable, Protocol):
     def agglomerate(
         self, between: _Array, weights: _Array, linkage: str, tree: _Array, n_threads: int
     ) -> None: ...
+    def order_leaves(self, tree: _Array) -> tuple[_Array, _Array, _Array]: ...
+    def shuffled(self, numbers: _Array, seed: int, step: int, window: int = 0) -> _Array: ...
     def add_scatter(
         self,
         table: Table,
@@ -304,6 +334,7 @@ class Kernels(Hashable, Protocol):
     SparseMatrix: type[SparseMatrix]
     Operator: type[Operator]
     Basis: type[Basis]
+    Gaussians: type[Gaussians]
     DenseIndex: type[DenseIndex]
     SparseIndex: type[SparseIndex]
     Patches: type[Patches]

@@ -45,6 +45,7 @@ include "basis.pxi"
 
 include "distances.pxi"
 include "pairs.pxi"
+include "gaussians.pxi"
 include "screening.pxi"
 include "cells.pxi"
 include "search.pxi"

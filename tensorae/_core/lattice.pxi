@@ -9,12 +9,11 @@ cdef enum:
 
 cdef struct UpdateJob:
     Py_ssize_t n_rows, n_columns, n_kinds, n_elements
-    const double* down   # [target row, source row]
-    const double* along  # [target kind - source kind + n_kinds - 1, target column, source column]
+    const double* down   # [source row - target row], from its middle
+    const double* along  # the same for columns, for each target kind - source kind
     const real* sums
     const real* masses
     Py_ssize_t stride, mass_stride
-    bint shares_masses   # one for all of a node's elements
     const double* lowest
     const double* highest
     const double* old
@@ -42,7 +41,7 @@ cdef void smooth_row(const UpdateJob* u, Py_ssize_t row, const real* values, Py_
         for column in range(n):
             for v in range(PADDING // LANES):
                 totals[v] = splat(0)
-            add_weighted(totals, u.down + row * u.n_rows, values + column * stride, n * stride,
+            add_weighted(totals, u.down - row, values + column * stride, n * stride,
                          kind, u.n_rows, u.n_kinds)
             for v in range(PADDING // LANES):
                 store(spread + (kind * n + column) * PADDING + v * LANES, totals[v])
@@ -50,8 +49,8 @@ cdef void smooth_row(const UpdateJob* u, Py_ssize_t row, const real* values, Py_
         for v in range(PADDING // LANES):
             totals[v] = splat(0)
         for kind in range(u.n_kinds):
-            along = u.along + (row % u.n_kinds - kind + u.n_kinds - 1) * n * n
-            add_weighted(totals, along + column * n, spread + kind * n * PADDING, PADDING, 0, n, 1)
+            along = u.along + (row % u.n_kinds - kind + u.n_kinds - 1) * (2 * n - 1)
+            add_weighted(totals, along - column, spread + kind * n * PADDING, PADDING, 0, n, 1)
         for v in range(PADDING // LANES):
             store(out + column * PADDING + v * LANES, totals[v])
 
@@ -63,14 +62,10 @@ cdef void move_piece(void* job, Py_ssize_t task, real* scratch) noexcept nogil:
     cdef real* sums = scratch + 2 * n * PADDING
     cdef real* masses = sums + n * PADDING
     cdef double mass, mean
-    if u.shares_masses:
-        smooth_row(u, row, u.masses, u.mass_stride, scratch, masses)
-        for j in range(n * PADDING):
-            masses[j] = masses[j // PADDING * PADDING]
     for start from first <= start < min(first + PIECE, u.n_elements) by PADDING:
         smooth_row(u, row, u.sums + start, u.stride, scratch, sums)
-        if not u.shares_masses:
-            smooth_row(u, row, u.masses + start, u.mass_stride, scratch, masses)
+        if start == first or u.mass_stride > PADDING:
+            smooth_row(u, row, u.masses + start % u.mass_stride, u.mass_stride, scratch, masses)
         for column in range(n):
             at = (row * n + column) * u.n_elements + start
             # A node that no sample reaches stays where it is. Clipping only undoes rounding.
@@ -81,24 +76,41 @@ cdef void move_piece(void* job, Py_ssize_t task, real* scratch) noexcept nogil:
                 u.moved[at + j] = mean if mass > 1e-290 else u.old[at + j]
 
 
-def move_prototypes(const double[:, ::1] down, const double[:, :, ::1] along,
-                    const real[:, ::1] sums, const real[:, ::1] masses, bint shares_masses,
-                    const double[::1] lowest, const double[::1] highest, const double[:, ::1] old,
-                    double[:, ::1] moved, int n_threads):
-    """sums and masses are padded rows, one for each node; along has one matrix, or three."""
-    cdef Py_ssize_t n_rows = down.shape[0], n_columns = along.shape[1], n = old.shape[1]
-    if (IS_FLOAT32 or down.shape[1] != n_rows or along.shape[2] != n_columns
+cdef const double* gaussians_of(Arena arena, const double* squares, Py_ssize_t n,
+                                double radius) except NULL:
+    """Cut off before they turn subnormal."""
+    cdef double* out = <double*>arena.take(n, sizeof(double))
+    cdef double exponent
+    cdef Py_ssize_t i
+    for i in range(n):
+        exponent = -0.5 * squares[i] / radius / radius
+        out[i] = exp(exponent) if exponent > -200 else 0
+    return out
+
+
+def move_prototypes(const double[::1] down, const double[:, ::1] along, double radius,
+                    const real[:, ::1] sums, const real[:, ::1] masses, const double[::1] lowest,
+                    const double[::1] highest, const double[:, ::1] old, double[:, ::1] moved,
+                    int n_threads):
+    """down and along are the lattice's squared gaps. sums has a padded row for each node.
+
+    masses has the same, or PADDING copies of the one mass that all of a node's elements share.
+    """
+    cdef Py_ssize_t n_rows = (len(down) + 1) // 2, n_columns = (along.shape[1] + 1) // 2
+    cdef Py_ssize_t n = old.shape[1], n_along = along.shape[0] * along.shape[1]
+    if (IS_FLOAT32 or not len(down) % 2 == along.shape[1] % 2 == 1
             or along.shape[0] not in (1, 3) or not n == lowest.shape[0] == highest.shape[0]
             or not 0 < n_rows * n_columns == len(sums) == len(masses) == len(old) == len(moved)
             or moved.shape[1] != n or sums.shape[1] != padded(n)
-            or masses.shape[1] != padded(1 if shares_masses else n)):
+            or masses.shape[1] not in (padded(1), padded(n))):
         raise ValueError("the arrays do not match the lattice")
+    cdef Arena arena = Arena()
     cdef UpdateJob job = UpdateJob(
         n_rows=n_rows, n_columns=n_columns, n_kinds=(along.shape[0] + 1) // 2, n_elements=n,
-        down=&down[0, 0], along=&along[0, 0, 0], sums=&sums[0, 0], masses=&masses[0, 0],
-        stride=sums.shape[1], mass_stride=masses.shape[1], shares_masses=shares_masses,
+        down=gaussians_of(arena, &down[0], len(down), radius) + n_rows - 1,
+        along=gaussians_of(arena, &along[0, 0], n_along, radius) + n_columns - 1,
+        sums=&sums[0, 0], masses=&masses[0, 0], stride=sums.shape[1], mass_stride=masses.shape[1],
         lowest=&lowest[0], highest=&highest[0], old=&old[0, 0], moved=&moved[0, 0])
-    cdef Arena arena = Arena()
     cdef double cost = 4.0 * n_rows * n_columns * (n_rows + n_columns) * (n + PADDING)
     cdef Team team = new_team(arena, n_threads, 4 * n_columns * PADDING, cost)
     run_long_tasks(&team, move_piece, &job, n_rows * ceil_div(n, PIECE), cost)

@@ -34,7 +34,6 @@ cdef struct LayerData:
     # One batch, row by row; a Network provides these.
     real* clean_input
     real* input         # clean_input, after any noise
-    bint input_holds_bytes
     real* output
     real* stages        # of a factored layer
     Py_ssize_t input_stride, output_stride
@@ -114,22 +113,38 @@ cdef inline void activate_run(Activation f, const real* sums, const real* bias, 
         store(out + j, activate(f, load(sums + j) + load(bias + j)))
 
 
-cdef void finish_forward(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
-                         Py_ssize_t n) noexcept nogil:
+cdef inline void activate_strip(Activation f, const LayerData* layer, const real* sums,
+                                Py_ssize_t row, Py_ssize_t n_rows, Py_ssize_t column,
+                                Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t r, stride = layer.output_stride
+    cdef const real* bias = layer.bias.data + column
+    cdef real* out = layer.output + row * stride + column
+    for r in range(n_rows):
+        activate_run(f, sums + r * SUMS_STRIDE, bias, out + r * stride, n)
+
+
+cdef void finish_forward(void* job, real* sums, Py_ssize_t row, Py_ssize_t n_rows,
+                         Py_ssize_t column, Py_ssize_t n) noexcept nogil:
     cdef const LayerData* layer = <LayerData*>job
-    activate_run(layer.activation, sums, layer.bias.data + column,
-                 layer.output + row * layer.output_stride + column, n)
+    # The cheap ones get loops of their own, without a test for each vector.
+    if layer.activation == LINEAR:
+        activate_strip(LINEAR, layer, sums, row, n_rows, column, n)
+    elif layer.activation == RELU:
+        activate_strip(RELU, layer, sums, row, n_rows, column, n)
+    else:
+        activate_strip(layer.activation, layer, sums, row, n_rows, column, n)
 
 
 cdef void dense_forward(const Team* team, LayerData* layer, Py_ssize_t first,
                         Py_ssize_t last) noexcept nogil:
-    cdef Product p = new_product(first, last, layer.n_outputs, layer.format, finish_forward, layer)
+    cdef Product p = new_product(first, last, layer.n_outputs, layer.format, NULL, layer)
+    p.finish_strip = finish_forward
     if layer.sparse_input.starts:
         p.sparse, p.sparse_right = layer.sparse_input, weights_by_output(layer)
     else:
         add_term(&p, by_rows(layer.input, layer.input_stride), weights_by_output(layer),
                  layer.n_inputs)
-        p.terms[0].packed, p.terms[0].left.holds_bytes = layer.packed, layer.input_holds_bytes
+        p.terms[0].packed = layer.packed
     multiply(team, &p, 1)
 
 

@@ -169,3 +169,28 @@ def agglomerate(real[:, ::1] between, real[::1] weights, str linkage, double[:, 
             for i in range(first, min(first + 128, n - 1)):
                 merge_best(&f, n + i, &tree[i, 0])
         PyErr_CheckSignals()
+
+
+def order_leaves(const double[:, :] tree):
+    """An order of the points in which each cluster is one run; for a tree in SciPy's form.
+
+    Returns each point's place; and for each split from the root down, the cluster that it divides
+    and the three edges of its two runs. Split s makes clusters 2 s and 2 s + 1; the root is -1.
+    """
+    cdef Py_ssize_t n = tree.shape[0] + 1, split, node, side, child
+    arrays = np.zeros(2 * n - 1, np.intp), np.full(n - 1, -1), np.empty((n - 1, 3), np.intp)
+    cdef Py_ssize_t[::1] firsts = arrays[0], parents = arrays[1]
+    cdef Py_ssize_t[:, ::1] edges = arrays[2]
+    for split in range(n - 1):
+        node = 2 * n - 2 - split
+        edges[split, 0] = firsts[node]
+        for side in range(2):
+            if tree.shape[1] != 4 or not 0 <= tree[node - n, side] < node:
+                raise ValueError("the hierarchy is no tree")
+            child = <Py_ssize_t>tree[node - n, side]
+            firsts[child] = edges[split, side]
+            edges[split, side + 1] = firsts[child] + 1
+            if child >= n:
+                edges[split, side + 1] = firsts[child] + <Py_ssize_t>tree[child - n, 3]
+                parents[2 * n - 2 - child] = 2 * split + side
+    return arrays[0][:n], arrays[1], arrays[2]

@@ -17,15 +17,16 @@ cdef class SparseMatrix:
 
     def __cinit__(self, const Py_ssize_t[::1] starts, const int32_t[::1] indices,
                   const real[::1] values, Py_ssize_t n_columns):
-        cdef Py_ssize_t i, n_rows = starts.shape[0] - 1
+        cdef Py_ssize_t i, n_rows = starts.shape[0] - 1, n_falls = 0
+        cdef uint32_t highest = 0  # a negative index turns huge
         if n_rows < 1 or starts[0] or not starts[n_rows] == indices.shape[0] == values.shape[0]:
             raise ValueError("the arrays are not a CSR matrix")
         for i in range(n_rows):
-            if starts[i] > starts[i + 1]:
-                raise ValueError("the arrays are not a CSR matrix")
+            n_falls += starts[i] > starts[i + 1]
         for i in range(indices.shape[0]):
-            if not 0 <= indices[i] < n_columns:
-                raise ValueError("a column index is out of range")
+            highest = max(highest, <uint32_t>indices[i])
+        if n_falls or highest >= min(n_columns, 2**31):
+            raise ValueError("an index of the CSR matrix is out of range")
         self.owners, self.n_rows, self.n_columns = (starts, indices, values), n_rows, n_columns
         self.rows = SparseRows(<Py_ssize_t*>&starts[0], <int32_t*>&indices[0], <real*>&values[0])
 

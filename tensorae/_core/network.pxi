@@ -42,7 +42,7 @@ cdef class Network:
                  int n_threads, Py_ssize_t scratch_size=0):
         """multiplies_sparse: leave CSR rows sparse, which needs offsets of 0.
 
-        scaling: offsets and factors. Without one, `apply` multiplies bytes as they are, unrounded.
+        scaling: offsets and factors, if any.
         """
         cdef NetworkData* net = &self.data
         cdef LayerData* layer
@@ -109,7 +109,6 @@ cdef class Network:
         if output_scaling is not None:
             output.scaling = scaling_in(output_scaling, width)
         self.attach(table, net.n_layers)
-        net.layers[0].input_holds_bytes = self.scaling is None and table.rows.type == UINT8
         net.batch.chosen, net.batch.wants_dense = NULL, output.as_error
         output.data = <char*>address_of(out)
 
@@ -188,7 +187,7 @@ cdef void read_rows(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch
         if batch.chosen and row + 2 < last:
             prefetch_row(batch.rows, batch.chosen[row + 2])
         read_padded(batch.rows, source_row(batch, row), n, batch.scaling, x, stride)
-        usable &= layer.input_holds_bytes or are_usable(x, n, layer.n_inputs, stride)
+        usable &= are_usable(x, n, layer.n_inputs, stride)
     if not usable:
         batch.has_bad_value = True
     if not (sparse.starts and batch.wants_dense):
@@ -270,3 +269,29 @@ cdef void apply_layers(const Team* team, Output* out, Py_ssize_t first,
 cdef void apply_alone(void* job, Py_ssize_t first, Py_ssize_t last, real* scratch) noexcept nogil:
     cdef Team team = alone(scratch)
     apply_layers(&team, <Output*>job, first, last)
+
+
+cdef struct UsableJob:
+    const RowData* rows
+    Scaling scaling
+    bint are_usable
+
+
+cdef void check_usable(void* job, Py_ssize_t first, Py_ssize_t last, real* x) noexcept nogil:
+    cdef UsableJob* u = <UsableJob*>job
+    cdef Py_ssize_t row
+    for row in range(first, last):
+        read_row(u.rows, row, u.scaling, x)
+        if not are_usable(x, 1, u.rows.n_columns, 0):
+            u.are_usable = False
+
+
+def are_usable_rows(Table table not None, scaling, int n_threads):
+    """Whether a network with that scaling would take every row."""
+    cdef Py_ssize_t n_columns = table.rows.n_columns
+    cdef Arena arena = Arena()
+    cdef UsableJob job = UsableJob(&table.rows, fastest_scaling(arena, scaling, n_columns), True)
+    cdef Team team = new_team(arena, n_threads, padded(n_columns))
+    with nogil:
+        run_ranges(&team, check_usable, &job, 0, table.rows.n_rows, 1, 4 * n_columns)
+    return job.are_usable

@@ -71,7 +71,8 @@ cdef inline vec squared_lengths(const Block* block, Py_ssize_t line) noexcept no
 
 
 cdef inline vec read_vector(const Block* block, bint across, bint inside, Py_ssize_t line,
-                            Py_ssize_t k, Py_ssize_t end, Py_ssize_t r) noexcept nogil:
+                            Py_ssize_t k, Py_ssize_t end, Py_ssize_t r,
+                            bint may_pass_padding) noexcept nogil:
     """Row r, as it lies in memory, of the LANES x LANES square at (line, k); 0 from depth end."""
     cdef const real* data = block.source.data
     cdef Py_ssize_t stride = block.source.stride
@@ -81,13 +82,13 @@ cdef inline vec read_vector(const Block* block, bint across, bint inside, Py_ssi
             return load(data + (k + r) * stride + line)
     elif inside:
         return load(data + (line + r) * stride + k)
-    elif line + r < block.n_lines and k < end:
-        data += (line + r) * stride + k
-        if k % LANES and k + LANES > round_up(block.depth, LANES):  # it would pass the padding
+    else:
+        data += min(line + r, block.n_lines - 1) * stride + k
+        if may_pass_padding:
             store(last, load(data - k % LANES))
             store(last + LANES, splat(0))
             data = last + k % LANES
-        return first_lanes(load(data), end - k)
+        return keep(less_int(lane_numbers(), splat_int(end - k)), load(data))
     return splat(0)
 
 
@@ -98,14 +99,17 @@ cdef inline void pack_square(const Block* block, Format format, bint across, bin
     cdef vec square[LANES]
     cdef vec low, high, factor
     cdef Py_ssize_t r, middle = k + LANES
+    cdef bint is_tight = False  # the second half ends too near the end of the row to load it as is
     if not inside:
         middle = min(middle, k + count_words(format, block.depth - k))
+        is_tight = middle + LANES > round_up(
+            block.depth, LANES if block.source.stride % PADDING else PADDING)
     for r in range(LANES):
-        low = read_vector(block, across, inside, line, k, middle, r)
+        low = read_vector(block, across, inside, line, k, middle, r, False)
         if format == FULL:
             square[r] = low
             continue
-        high = read_vector(block, across, inside, line, middle, block.depth, r)
+        high = read_vector(block, across, inside, line, middle, block.depth, r, is_tight)
         if format == INT16:
             factor = load(factors) if across else splat(factors[r])
             square[r] = pair_int16(low * factor, high * factor)
@@ -206,25 +210,34 @@ cdef inline real* packed_units(const Packed* packed, Py_ssize_t line, Py_ssize_t
     return packed.units + k // BLOCK_DEPTH * packed.n_panels * TILE_COLUMNS + line
 
 
-cdef void pack_lines(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch) noexcept nogil:
-    cdef PackingJob* p = <PackingJob*>job
+cdef Packed new_packed(Arena arena, Py_ssize_t n_lines, Py_ssize_t depth, Format format) except *:
+    cdef Py_ssize_t n_panels = ceil_div(n_lines, TILE_COLUMNS)
+    return Packed(arena.reals(n_panels * panel_size(format, depth)),
+                  arena.reals(n_panels * TILE_COLUMNS * ceil_div(depth, BLOCK_DEPTH)), n_panels)
+
+
+cdef void pack_into(const Packed* packed, Py_ssize_t first, Operand lines, Py_ssize_t n_lines,
+                    Py_ssize_t depth, Format format) noexcept nogil:
+    """They become its lines from `first` on, which is the start of a panel."""
     cdef Block block
     cdef Py_ssize_t k
-    for k from 0 <= k < p.depth by BLOCK_DEPTH:
-        block = block_of(&p.operand, first, last - first, k,
-                         min(<Py_ssize_t>BLOCK_DEPTH, p.depth - k))
-        pack_right(&block, p.format, packed_words(&p.packed, p.format, first, k, block.depth),
-                   packed_units(&p.packed, first, k))
+    for k from 0 <= k < depth by BLOCK_DEPTH:
+        block = block_of(&lines, 0, n_lines, k, min(<Py_ssize_t>BLOCK_DEPTH, depth - k))
+        pack_right(&block, format, packed_words(packed, format, first, k, block.depth),
+                   packed_units(packed, first, k))
+
+
+cdef void pack_lines(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch) noexcept nogil:
+    cdef PackingJob* p = <PackingJob*>job
+    pack_into(&p.packed, first, block_of(&p.operand, first, 0, 0, 0).source, last - first, p.depth,
+              p.format)
 
 
 cdef Packed pack_whole(Arena arena, Operand operand, Py_ssize_t n_lines, Py_ssize_t depth,
                        Format format, int n_threads) except *:
-    cdef Py_ssize_t n_panels = ceil_div(n_lines, TILE_COLUMNS)
-    cdef Packed packed = Packed(arena.reals(n_panels * panel_size(format, depth)),
-                                arena.reals(n_panels * TILE_COLUMNS * ceil_div(depth, BLOCK_DEPTH)),
-                                n_panels)
-    cdef PackingJob job = PackingJob(packed, operand, format, depth)
+    cdef PackingJob job = PackingJob(
+        new_packed(arena, n_lines, depth, format), operand, format, depth)
     cdef Team team = new_team(arena, n_threads, 0)
     with nogil:
         run_ranges(&team, pack_lines, &job, 0, n_lines, TILE_COLUMNS, depth * ELEMENT_COST)
-    return packed
+    return job.packed

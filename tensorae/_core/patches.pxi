@@ -27,6 +27,7 @@ cdef struct BankJob:
     const BankData* bank
     const RowData* rows
     real* out
+    Py_ssize_t out_stride
     bint* has_bad_value
     real* sample
     real* sums                     # for each segment: the filters' sums, then the negatives'
@@ -104,27 +105,40 @@ cdef inline Py_ssize_t patch_stride(const PatchLayout* layout) noexcept nogil:
     return padded(layout.size + LANES)
 
 
-cdef inline void add_codes(Activation f, const real* z, const real* bias, const real* other_bias,
-                           real* sums, real* other_sums, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef vec x
+cdef inline void add_codes(Activation f, const BankData* bank, const real* z, Py_ssize_t n_patches,
+                           real* sums, Py_ssize_t column, Py_ssize_t n) noexcept nogil:
+    """Of patches of one segment."""
+    cdef const real* biases = bank.layer.bias.data + column
+    cdef const real* other_biases = bank.negative_bias + column
+    cdef real* other_sums = sums + bank.layer.output_stride
+    cdef Py_ssize_t j, r
+    cdef vec x, total, other_total
     for j from 0 <= j < n by LANES:
-        x = load(z + j)
-        store(sums + j, load(sums + j) + activate(f, load(bias + j) + x))
-        store(other_sums + j, load(other_sums + j) + activate(f, load(other_bias + j) - x))
+        total, other_total = load(sums + j), load(other_sums + j)
+        for r in range(n_patches):
+            x = load(z + r * SUMS_STRIDE + j)
+            total += activate(f, load(biases + j) + x)
+            other_total += activate(f, load(other_biases + j) - x)
+        store(sums + j, total)
+        store(other_sums + j, other_total)
 
 
-cdef void finish_patch(void* job, real* z, Py_ssize_t row, Py_ssize_t column,
-                       Py_ssize_t n) noexcept nogil:
+cdef void finish_patches(void* job, real* z, Py_ssize_t row, Py_ssize_t n_rows, Py_ssize_t column,
+                         Py_ssize_t n) noexcept nogil:
     cdef const BankData* bank = (<Gathered*>job).bank
-    cdef real* sums = (<Gathered*>job).sums[row] + column
-    cdef const real* bias = bank.layer.bias.data + column
-    if bank.layer.activation == RELU:  # a loop of its own, without the test for each vector
-        add_codes(RELU, z, bias, bank.negative_bias + column, sums,
-                  sums + bank.layer.output_stride, n)
-    else:
-        add_codes(bank.layer.activation, z, bias, bank.negative_bias + column, sums,
-                  sums + bank.layer.output_stride, n)
+    cdef real** sums = (<Gathered*>job).sums + row
+    cdef Py_ssize_t first = 0, r
+    for r in range(1, n_rows + 1):
+        if r < n_rows and sums[r] == sums[first]:
+            continue
+        # The usual case gets a loop of its own, without tests.
+        if bank.layer.activation == RELU and r - first == TILE_ROWS:
+            add_codes(RELU, bank, z, TILE_ROWS, sums[first] + column, column, n)
+        elif bank.layer.activation == RELU:
+            add_codes(RELU, bank, z, r - first, sums[first] + column, column, n)
+        else:
+            add_codes(bank.layer.activation, bank, z, r - first, sums[first] + column, column, n)
+        z, first = z + (r - first) * SUMS_STRIDE, r
 
 
 cdef void sum_segments(void* job_pointer, Py_ssize_t first, Py_ssize_t last,
@@ -148,7 +162,8 @@ cdef void sum_segments(void* job_pointer, Py_ssize_t first, Py_ssize_t last,
             gathered.sums[i] = job.sums + segment * width
             copy_patch(&bank.layout, job.sample + bank.corners[start + i], patches + i * stride)
         normalise_patches(&bank.layout, patches, n)
-        p = new_product(0, n, layer.n_outputs, layer.format, finish_patch, &gathered)
+        p = new_product(0, n, layer.n_outputs, layer.format, NULL, &gathered)
+        p.finish_strip = finish_patches
         add_term(&p, by_rows(patches, stride), weights_by_output(layer), layer.n_inputs)
         p.terms[0].packed = layer.packed
         multiply(&team, &p, 1)
@@ -158,7 +173,7 @@ cdef void finish_cell(void* job_pointer, real* means, Py_ssize_t cell, Py_ssize_
                       Py_ssize_t n) noexcept nogil:
     cdef const BankJob* job = <BankJob*>job_pointer
     cdef const BankData* bank = job.bank
-    cdef real* out = job.out + (job.row * bank.n_cells + cell) * bank.n_filters
+    cdef real* out = job.out + job.row * job.out_stride + cell * bank.n_filters
     cdef Py_ssize_t j, first, last, half = bank.layer.n_outputs, gap = bank.layer.output_stride
     if bank.takes_root:
         for j from 0 <= j < n by LANES:
@@ -278,15 +293,18 @@ cdef class FilterBank:
         self.data = BankData(patches.layout, layer.data, &negative_bias[0], n_filters, n_segments,
                              cells.n_rows, &corners[0], &starts[0], cells.rows, takes_root)
 
-    def apply(self, Table table not None, real[:, ::1] out not None, int n_threads):
+    def apply(self, Table table not None, real[:, :] out not None, int n_threads):
         """Write each row's cells, filter by filter. Returns whether all input was usable."""
         cdef const BankData* bank = &self.data
         cdef Py_ssize_t n_rows = table.rows.n_rows
         if (table.rows.n_columns != bank.layout.sample_size or out.shape[0] != n_rows
-                or out.shape[1] != bank.n_cells * bank.n_filters):
+                or out.shape[1] != bank.n_cells * bank.n_filters
+                or (out.shape[1] > 1 and out.strides[1] != sizeof(real))):
             raise ValueError("the arrays do not match the filters")
         cdef bint has_bad_value = False, shares_rows = n_rows >= 2 * n_threads
-        cdef BankJob job = BankJob(bank, &table.rows, &out[0, 0], &has_bad_value, NULL, NULL, 0)
+        cdef BankJob job = BankJob(
+            bank, &table.rows, &out[0, 0], out.strides[0] // <Py_ssize_t>sizeof(real),
+            &has_bad_value, NULL, NULL, 0)
         cdef Py_ssize_t own = PRODUCT_SCRATCH + GATHERED_ROWS * patch_stride(&bank.layout)
         cdef Py_ssize_t of_sample = (2 * bank.n_segments * bank.layer.output_stride
                                      + padded(bank.layout.sample_size + LANES))

@@ -146,6 +146,17 @@ cdef inline real dot(const real* x, const real* y, Py_ssize_t n) noexcept nogil:
     return lane_sum((totals[0] + totals[1]) + (totals[2] + totals[3]))
 
 
+cdef double length_of(const real* x, Py_ssize_t n) noexcept nogil:
+    cdef double squares = dot(x, x, n), unit
+    cdef Py_ssize_t j
+    if 1e-270 < squares < 1e270:
+        return sqrt(squares)
+    unit, squares = ldexp(1, 600 if squares < 1 else -600), 0
+    for j in range(n):
+        squares += (x[j] * unit) * (x[j] * unit)
+    return sqrt(squares) / unit
+
+
 cpdef Py_ssize_t padded(Py_ssize_t width) noexcept nogil:
     """The stride of rows of this width; never a multiple of 256, where rows share cache sets."""
     cdef Py_ssize_t stride = round_up(width, PADDING)

@@ -6,6 +6,9 @@
 
 ctypedef void (*Finish)(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
                         Py_ssize_t n_columns) noexcept nogil
+# The same for up to TILE_ROWS rows, SUMS_STRIDE apart, where that saves work.
+ctypedef void (*FinishStrip)(void* job, real* sums, Py_ssize_t row, Py_ssize_t n_rows,
+                             Py_ssize_t column, Py_ssize_t n_columns) noexcept nogil
 
 cdef enum:
     GROUP_ROWS = 48       # rows of the left operand packed at a time: whole tiles and whole vectors
@@ -47,6 +50,7 @@ cdef struct Product:
     const real* start     # a padded row that every row of sums starts from; or NULL
     bint lower_only       # sums right of the diagonal's tile are not wanted
     Finish finish
+    FinishStrip finish_strip  # where finish is NULL
     void* job
     Rectangle touched     # what finish changes for row 0, if it is too large to stay in cache
     Py_ssize_t n_row_blocks, n_column_blocks
@@ -155,11 +159,16 @@ cdef void add_sparse_term(const Product* p, real* sums, Py_ssize_t row, Py_ssize
             left -= add_sparse_vectors(p, sums, row, column, &j, 1)
 
 
-cdef inline void finish_row(const Product* p, real* sums, Py_ssize_t row, Py_ssize_t column,
-                            Py_ssize_t n_columns) noexcept nogil:
-    if p.sparse.starts:
-        add_sparse_term(p, sums, row, column, n_columns)
-    p.finish(p.job, sums, row, column, n_columns)
+cdef inline void finish_rows(const Product* p, real* sums, Py_ssize_t row, Py_ssize_t n_rows,
+                             Py_ssize_t column, Py_ssize_t n_columns) noexcept nogil:
+    cdef Py_ssize_t r
+    for r in range(n_rows if p.sparse.starts else 0):
+        add_sparse_term(p, sums + r * SUMS_STRIDE, row + r, column, n_columns)
+    if not p.finish:
+        p.finish_strip(p.job, sums, row, n_rows, column, n_columns)
+        return
+    for r in range(n_rows):
+        p.finish(p.job, sums + r * SUMS_STRIDE, row + r, column, n_columns)
 
 
 cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k, bint is_first,
@@ -173,7 +182,7 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
         return
     cdef Py_ssize_t depth = min(<Py_ssize_t>BLOCK_DEPTH, term.depth - k)
     cdef Py_ssize_t n_panels = ceil_div(n_columns, TILE_COLUMNS), width = n_columns
-    cdef Py_ssize_t i, j, r, strip_rows, planes
+    cdef Py_ssize_t i, j, strip_rows, planes
     cdef real* left_words = scratch + RIGHT_SIZE
     cdef real* left_units = left_words + GROUP_ROWS * LEFT_STRIDE
     cdef real* sums = left_words + LEFT_SIZE
@@ -244,8 +253,7 @@ cdef void multiply_depth_block(const Product* p, const Term* term, Py_ssize_t k,
             j += tile.n_panels * TILE_COLUMNS
 
         if is_last:
-            for r in range(strip_rows):
-                finish_row(p, sums + r * SUMS_STRIDE, first_row + i + r, column, width)
+            finish_rows(p, sums, first_row + i, strip_rows, column, width)
         if not (is_first and is_last):
             sums += TILE_ROWS * SUMS_STRIDE
 
@@ -265,8 +273,8 @@ cdef void multiply_block(void* job, Py_ssize_t index, real* scratch) noexcept no
         if first >= last:
             return
     if p.n_terms == 0:
-        for i in range(first, last):
-            finish_row(p, scratch, i, column, n_columns)
+        for i from first <= i < last by TILE_ROWS:
+            finish_rows(p, scratch, i, min(<Py_ssize_t>TILE_ROWS, last - i), column, n_columns)
     for t in range(p.n_terms):
         for k from 0 <= k < p.terms[t].depth by BLOCK_DEPTH:
             multiply_depth_block(p, &p.terms[t], k, t == 0 and k == 0,

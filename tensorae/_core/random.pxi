@@ -31,3 +31,15 @@ cdef inline vec normal(uint64_t key, Py_ssize_t position) noexcept nogil:
 cdef inline vec mask(uint64_t key, Py_ssize_t position, real share) noexcept nogil:
     """0 for that share of the positions; for the rest, the factor that keeps the mean."""
     return choose(less(uniform(key, position), splat(share)), splat(0), splat(1 / (1 - share)))
+
+
+def shuffled(numbers, uint64_t seed, uint64_t step, uint64_t window=0):
+    """A copy in random order, by Fisher and Yates's method."""
+    copy = np.array(numbers, np.intp)
+    cdef Py_ssize_t[::1] items = copy
+    cdef uint64_t key = subkey(subkey(~seed, step), window)
+    cdef Py_ssize_t i, j
+    for i in range(items.shape[0] - 1, 0, -1):
+        j = subkey(key, i) % <uint64_t>(i + 1)
+        items[i], items[j] = items[j], items[i]
+    return copy

@@ -211,24 +211,21 @@ cdef inline uint64_t scores_from(real bar, const real* scores) noexcept nogil:
     return flags
 
 
-cdef void screen_run(void* job, real* scores, Py_ssize_t row, Py_ssize_t column,
-                     Py_ssize_t n) noexcept nogil:
-    """The scores have room for a whole number of scans."""
-    cdef const Screen* s = <Screen*>job
+cdef inline real first_bar(const Screen* s, real* scores, Py_ssize_t row, Py_ssize_t column,
+                           Py_ssize_t n) noexcept nogil:
+    """What a point must score to be worth a look; infinity if there is no more to do."""
     cdef Query* query = s.queries[row]
-    cdef Py_ssize_t j, v, start, lane, first = s.first_point + column, k = s.results.k
-    cdef double length = s.lengths[row], floor, width
-    cdef double per_start_score = -4 * s.slack / (1 - s.slack)
+    cdef Py_ssize_t j, v, lane, k = s.results.k
+    cdef double length = s.lengths[row]
     if not length + s.longest < OVERFLOW:
         for j in range(n):
-            let_wait(s, query, first + j, -INFINITY, INFINITY)
-        return
+            let_wait(s, query, s.first_point + column + j, -INFINITY, INFINITY)
+        return INFINITY
     for j from round_up(n, LANES) <= j < round_up(n, SCAN) by LANES:
         store(scores + j, splat(-INFINITY))
 
     cdef real bar = score_to_beat(s, query, length), high
     cdef vec best[4]
-    cdef uint64_t scans, flags
     if k <= 2 or (k <= SCAN and bar == -INFINITY):  # the lanes' best points raise the bar at once
         for v in range(4):
             best[v] = load(scores + v * LANES)
@@ -236,29 +233,58 @@ cdef void screen_run(void* job, real* scores, Py_ssize_t row, Py_ssize_t column,
             for v in range(4):
                 best[v] = larger(best[v], load(scores + j + v * LANES))
         if not lane_flags(~less(largest_of_scan(best), splat(bar))):
-            return
+            return INFINITY
         high = kth_largest(best, k)
         if s.is_one_sided:
             lane = 0
             while not scores_from(high, scores + lane):
                 lane += SCAN
             lane += lowest_flag(scores_from(high, scores + lane))
-            let_wait(s, query, first + lane, -INFINITY, INFINITY)
+            let_wait(s, query, s.first_point + column + lane, -INFINITY, INFINITY)
             measure_waiting(s, query)
             scores[lane], bar = -INFINITY, score_to_beat(s, query, length)
         else:
             bar = max(bar, <real>(high - s.slack * (length + s.longest) - UNDERFLOW))
-    bar = max(bar, <real>(-OVERFLOW * 1e3))  # above the padding
+    return max(bar, <real>(-OVERFLOW * 1e3))  # above the padding
 
-    for start from 0 <= start < n by 64 * SCAN:
-        scans = scans_from(bar, scores + start, n - start)
-        while scans:
-            j = start + lowest_flag(scans) * SCAN
-            scans, flags = scans & (scans - 1), scores_from(bar, scores + j)
-            while flags:
-                lane, flags = j + lowest_flag(flags), flags & (flags - 1)
-                floor = (1 - s.slack) * length - 2 * scores[lane] - UNDERFLOW
-                width = 2 * s.slack * length + per_start_score * s.start_scores[column + lane]
-                let_wait(s, query, first + lane, <real>floor,
-                         INFINITY if s.is_one_sided else <real>(floor + width + 2 * UNDERFLOW))
+
+cdef inline void let_scans_wait(const Screen* s, const real* scores, uint64_t scans, real bar,
+                                Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    cdef Query* query = s.queries[row]
+    cdef double length = s.lengths[row], per_start_score = -4 * s.slack / (1 - s.slack)
+    cdef double floor, width
+    cdef Py_ssize_t j, lane
+    cdef uint64_t flags
+    while scans:
+        j = lowest_flag(scans) * SCAN
+        scans, flags = scans & (scans - 1), scores_from(bar, scores + j)
+        while flags:
+            lane, flags = j + lowest_flag(flags), flags & (flags - 1)
+            floor = (1 - s.slack) * length - 2 * scores[lane] - UNDERFLOW
+            width = 2 * s.slack * length + per_start_score * s.start_scores[column + lane]
+            let_wait(s, query, s.first_point + column + lane, <real>floor,
+                     INFINITY if s.is_one_sided else <real>(floor + width + 2 * UNDERFLOW))
+        if scans:
             bar = max(bar, score_to_beat(s, query, length))
+
+
+cdef void screen_rows(void* job, real* scores, Py_ssize_t row, Py_ssize_t n_rows, Py_ssize_t column,
+                      Py_ssize_t n) noexcept nogil:
+    """The scores have room for a whole number of scans. The rows overlap each other's waits."""
+    cdef const Screen* s = <Screen*>job
+    cdef real bars[TILE_ROWS]
+    cdef uint64_t scans[TILE_ROWS]
+    cdef Py_ssize_t start, r
+    for r in range(n_rows):
+        bars[r] = first_bar(s, scores + r * SUMS_STRIDE, row + r, column, n)
+    for start from 0 <= start < n by 64 * SCAN:
+        for r in range(n_rows):
+            if start:
+                bars[r] = max(bars[r], score_to_beat(s, s.queries[row + r], s.lengths[row + r]))
+            scans[r] = 0
+            if bars[r] < INFINITY:
+                scans[r] = scans_from(bars[r], scores + r * SUMS_STRIDE + start, n - start)
+        for r in range(n_rows):
+            if scans[r]:
+                let_scans_wait(s, scores + r * SUMS_STRIDE + start, scans[r], bars[r], row + r,
+                               column + start)

@@ -20,7 +20,7 @@ cdef struct Workspace:
     double* scaling    # from the rows to the points' scale, less the home centre
     double* exact      # one query
     real* centred      # the task's queries, so scaled
-    real* shifted      # those that visit a cell, less its centre; or the gaps
+    real* shifted      # those that visit a cell, less its centre
     real* directions   # from the home centre to each other one
     real* aparts       # the distance to each
     real* walls        # how far along its direction each cell begins
@@ -28,7 +28,7 @@ cdef struct Workspace:
     real* lists
     real slack
     uint64_t* visitors  # FLAG_WORDS per cell, a bit per query
-    SparseRows sparse
+    SparseRows sparse  # the queries, or their gaps
     real reaches[MOST_QUERIES]
     real lengths[MOST_QUERIES]
     Query queries[MOST_QUERIES]
@@ -111,12 +111,14 @@ cdef Py_ssize_t lay_out(const SearchJob* job, real* scratch, Workspace* w) noexc
     cdef const IndexData* d = job.index
     cdef Py_ssize_t used = round_up(PRODUCT_SCRATCH, PADDING), n = job.task_rows
     cdef Py_ssize_t row_bytes = padded(d.n_columns) * sizeof(real)
-    cdef Py_ssize_t n_entries = n * job.results.rows.longest_row
+    cdef Py_ssize_t n_entries = n * (
+        d.n_columns if d.kind == WITH_GAPS else job.results.rows.longest_row)
     w.lists = <real*>carve(scratch, &used, n * query_size(job.results.k) * sizeof(real))
-    if d.kind == SPARSE_ROWS:
+    if d.transposed:
         w.sparse.starts = <Py_ssize_t*>carve(scratch, &used, (n + 1) * sizeof(Py_ssize_t))
         w.sparse.indices = <int32_t*>carve(scratch, &used, n_entries * sizeof(int32_t))
         w.sparse.values = <real*>carve(scratch, &used, n_entries * sizeof(real))
+    if d.kind == SPARSE_ROWS:
         w.exact = NULL
         return used
     w.scaling = <double*>carve(scratch, &used, 4 * d.n_columns * sizeof(double))
@@ -161,6 +163,24 @@ cdef void read_sparse_queries(const SearchJob* job, Workspace* w, Py_ssize_t n_r
         w.sparse.starts[i + 1] = place
 
 
+cdef void list_gaps(real* x, Py_ssize_t n, SparseRows gaps, Py_ssize_t row) noexcept nogil:
+    """Each NaN becomes a zero, and a one in that row of the gaps."""
+    cdef Py_ssize_t start, j, place = gaps.starts[row] if row else 0
+    cdef uint64_t flags
+    cdef ivec known
+    gaps.starts[row] = place
+    for start in range(0, n, 64):
+        flags = 0
+        for j from start <= j < min(start + 64, n) by LANES:
+            known = less(splat(-1), absolute(load(x + j)))
+            store(x + j, keep(known, load(x + j)))
+            flags |= <uint64_t>lane_flags(~known) << (j - start)
+        while flags:
+            gaps.indices[place], gaps.values[place] = start + lowest_flag(flags), 1
+            place, flags = place + 1, flags & (flags - 1)
+    gaps.starts[row + 1] = place
+
+
 cdef void read_dense_queries(const SearchJob* job, Workspace* w, Py_ssize_t n_rows,
                              const double* centre) noexcept nogil:
     cdef const IndexData* d = job.index
@@ -183,27 +203,23 @@ cdef void read_dense_queries(const SearchJob* job, Workspace* w, Py_ssize_t n_ro
         read_padded(rows, w.queries[0].row, n_rows, scaling, w.centred, stride)
     for i in range(n_rows):
         if d.kind == WITH_GAPS:
-            for j in range(i * stride, i * stride + n):
-                w.shifted[j] = w.centred[j] != w.centred[j]
-                w.centred[j] = 0 if w.shifted[j] else w.centred[j]
+            list_gaps(w.centred + i * stride, n, w.sparse, i)
         w.lengths[i] = dot(w.centred + i * stride, w.centred + i * stride, n)
 
 
 cdef void screen_cell(const IndexData* d, const Cell* cell, Screen* screen, const Workspace* w,
                       const real* left, Py_ssize_t n_rows, real* scratch) noexcept nogil:
     cdef Team team = alone(scratch)
-    cdef Product p = new_product(0, n_rows, cell.size, d.format, screen_run, screen)
+    cdef Product p = new_product(0, n_rows, cell.size, d.format, NULL, screen)
     cdef Py_ssize_t stride = padded(d.n_columns)
+    p.finish_strip = screen_rows
     screen.first_point, screen.longest = cell.first, cell.longest
     screen.start_scores = p.start = cell.start_scores
-    if d.kind == SPARSE_ROWS:
+    if d.transposed:  # for gaps, this gives back the part of |b|^2 / 2 that falls in them
         p.sparse, p.sparse_right = w.sparse, by_columns(d.transposed, padded(cell.size))
-    else:
+    if d.kind != SPARSE_ROWS:
         add_term(&p, by_rows(left, stride), by_rows(NULL, 0), d.n_columns)
         p.terms[0].packed = cell.packed
-    if d.kind == WITH_GAPS:  # give back the part of |b|^2 / 2 that falls in the gaps
-        add_term(&p, by_rows(w.shifted, stride), by_rows(NULL, 0), d.n_columns)
-        p.terms[1].packed = d.half_squares
     multiply(&team, &p, 1)
 
 

@@ -98,7 +98,7 @@ cdef void search_sparse_rows(void* job_pointer, Py_ssize_t task, real* scores) n
             for other in range(by_column.starts[j], by_column.starts[j + 1]):
                 scores[by_column.indices[other]] += value * by_column.values[other]
         length = <real>screen.squared_norm
-        screen_run(&screen, scores, 0, 0, n_points)
+        screen_rows(&screen, scores, 0, 1, 0, n_points)
         end_query(&screen, &query)
         for entry in range(first_entry(rows, row), first_entry(rows, row + 1)):
             x[column_at(rows, entry)] = 0

@@ -112,14 +112,14 @@ cdef class Trainer(Network):
     def run(self, Table table not None, const Py_ssize_t[::1] chosen, const real[::1] weights,
             const Py_ssize_t[::1] labels, const Py_ssize_t[::1] edges, str action, uint64_t key,
             bint noisy, const double[::1] rates=None, Py_ssize_t steps_done=0):
-        """Take the rows chosen[edges[i]:edges[i + 1]] as batch i; return each batch's loss.
+        """Take the rows chosen[edges[i]:edges[i + 1]] as batch i; return their summed loss.
 
-        weights and labels go with chosen. A batch with an unusable value or loss changes nothing
-        and ends the run, with NaN for its loss and the rest.
+        The edges count from edges[0]. weights and labels go with chosen. A batch with an unusable
+        value or loss changes nothing, and ends the run with NaN.
         """
         cdef TrainerData* t = &self.training
         cdef NetworkData* net = &self.data
-        cdef Py_ssize_t i, n_batches = edges.shape[0] - 1
+        cdef Py_ssize_t i, first, n_batches = edges.shape[0] - 1
         t.action = ACTIONS[action]
         self.check_batches(table, chosen, weights, labels, edges)
         if t.action == ADAM and (rates is None or rates.shape[0] != n_batches):
@@ -131,22 +131,22 @@ cdef class Trainer(Network):
             t.by_column = new_sparse_rows(self.arena, table.rows.n_columns, self.sparse_capacity)
             self.transposed_capacity = self.sparse_capacity
 
-        result = np.full(n_batches, np.nan)
-        cdef double[::1] losses = result
-        cdef double loss
+        cdef double loss, total = 0
         with nogil:
             for i in range(n_batches):
-                net.batch.chosen, t.row_weights = &chosen[edges[i]], &weights[edges[i]]
+                first = edges[i] - edges[0]
+                net.batch.chosen, t.row_weights = &chosen[first], &weights[first]
                 if t.loss == SOFTMAX:
-                    t.labels = &labels[edges[i]]
+                    t.labels = &labels[first]
                 start_step(t, edges[i + 1] - edges[i], subkey(key, steps_done + i), noisy)
                 loss = find_error_terms(t)
                 if net.batch.has_bad_value or not fabs(loss) < LARGEST_INPUT * LARGEST_INPUT * 1e6:
+                    total = NAN
                     break
-                losses[i] = loss
+                total += loss
                 if t.action != EVALUATE:
                     update_layers(t, rates[i] if t.action == ADAM else 0, steps_done + i + 1)
-        return result
+        return total
 
     cdef check_batches(self, Table table, const Py_ssize_t[::1] chosen, const real[::1] weights,
                        const Py_ssize_t[::1] labels, const Py_ssize_t[::1] edges):
@@ -160,7 +160,7 @@ cdef class Trainer(Network):
                     or (labelled and not 0 <= labels[i] < n_classes)):
                 raise ValueError("a row number or a label is out of range")
         for i in range(edges.shape[0] - 1):
-            if not 0 <= edges[i] < edges[i + 1] <= min(n, edges[i] + self.data.capacity):
+            if not 0 <= edges[i] < edges[i + 1] <= min(edges[0] + n, edges[i] + self.data.capacity):
                 raise ValueError("a batch is empty or too large")
 
     cdef check_planes(self):

@@ -53,14 +53,12 @@ def add_scatter(Table table not None, double factor, const double[:, ::1] centre
 
     The rows are scaled by the factor first.
     """
-    cdef Py_ssize_t n_rows = table.rows.n_rows, n_clusters = centres.shape[0], i
+    cdef Py_ssize_t n_rows = table.rows.n_rows, n_clusters = centres.shape[0]
     check_parents(parents, n_clusters)
     if (centres.shape[1] != round_up(table.rows.n_columns, EXACT_LANES)
             or not n_rows == finest.shape[0] == weights.shape[0] or totals.shape[0] != n_clusters):
         raise ValueError("the arrays do not match the table")
-    for i in range(n_rows):
-        if not 0 <= finest[i] < n_clusters:
-            raise ValueError("a cluster number is out of range")
+    check_row_numbers(finest, n_clusters)
     cdef const double[::1] squared_norms = np.einsum("ij,ij->i", centres, centres)
     cdef Arena arena = Arena()
     cdef ScatterJob job = ScatterJob(

@@ -214,27 +214,32 @@ PRIMITIVE double sum_of_doubles(doubles v) {
 
 /* ---- LANES numbers of another type, as reals ---- */
 
-#define LANE_AT(i, p) (real)p[i]
-
 PRIMITIVE vec load_floats(const float *p) {
-#if defined(NATIVE_X86) && !IS_FLOAT32 && VECTOR_BYTES == 32
-    return _mm256_cvtps_pd(_mm_loadu_ps(p));
-#else
     float __attribute__((vector_size(4 * LANES))) v;
     memcpy(&v, p, sizeof v);
+#if defined(NATIVE_X86) && !IS_FLOAT32 && VECTOR_BYTES > 16
+    return X86(cvtps)(v);
+#else
     return __builtin_convertvector(v, vec);
 #endif
 }
 
 PRIMITIVE vec load_bytes(const uint8_t *p) {
-#if defined(NATIVE_X86) && VECTOR_BYTES == 32 && IS_FLOAT32
-    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)));
-#elif defined(NATIVE_X86) && VECTOR_BYTES == 32
+#if defined(NATIVE_X86) && LANES == 16
+    return X86(cvtepi32)(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p)));
+#elif defined(NATIVE_X86) && LANES == 8
+    return X86(cvtepi32)(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)));
+#elif defined(NATIVE_X86) && LANES == 4
     int32_t four;
     memcpy(&four, p, sizeof four);
-    return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_cvtsi32_si128(four)));
+    __m128i zeros = _mm_setzero_si128(), v = _mm_cvtsi32_si128(four);
+    return X86(cvtepi32)(_mm_unpacklo_epi16(_mm_unpacklo_epi8(v, zeros), zeros));
 #else
-    return (vec){EACH_LANE(LANE_AT, p)};
+    typedef uint16_t shorts __attribute__((vector_size(2 * LANES)));
+    uint8_t __attribute__((vector_size(LANES))) v;
+    memcpy(&v, p, sizeof v);
+    return __builtin_convertvector(
+        __builtin_convertvector(__builtin_convertvector(v, shorts), signed_hashvec), vec);
 #endif
 }
 
@@ -242,10 +247,10 @@ PRIMITIVE vec load_bytes(const uint8_t *p) {
 PRIMITIVE vec doubles_to_reals(doubles low, doubles high) {
 #if !IS_FLOAT32
     return (void)high, low;
-#elif defined(NATIVE_X86) && VECTOR_BYTES == 32
-    return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
 #else
-#define LANE_OF_TWO(i, s) (real)(i < DOUBLE_LANES ? low : high)[i % DOUBLE_LANES]
+    typedef float half __attribute__((vector_size(VECTOR_BYTES / 2)));
+    half a = __builtin_convertvector(low, half), b = __builtin_convertvector(high, half);
+#define LANE_OF_TWO(i, s) (i < DOUBLE_LANES ? a : b)[i % DOUBLE_LANES]
     return (vec){EACH_LANE(LANE_OF_TWO, 0)};
 #endif
 }

@@ -19,6 +19,10 @@ cdef struct LinkJob:
     Py_ssize_t n_rows
     double* weights
     uint8_t* is_mutual
+    # The table, and the next free place in each of its rows.
+    double* values
+    int32_t* indices
+    Py_ssize_t* ends
 
 cdef struct BalanceJob:
     SparseRows links
@@ -85,14 +89,35 @@ cdef void weigh_links(void* job, Py_ssize_t task, real* _scratch) noexcept nogil
             links.weights[at] = link_weight(distance, near.widths[i], near.widths[near.ids[at]])
 
 
+cdef void fill_links(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch) noexcept nogil:
+    """It looks through all links for those that end in its rows, and lists them branch-free."""
+    cdef LinkJob t = (<LinkJob*>job)[0]
+    cdef Py_ssize_t i, j, at, start, n, k = t.near.k, n_links = t.n_rows * k
+    cdef Py_ssize_t arriving[512]
+    for i in range(first, last):
+        for j in range(k):
+            at = t.ends[i] - k + j
+            t.values[at], t.indices[at] = t.weights[i * k + j], t.near.ids[i * k + j]
+    for start in range(0, n_links, 512):
+        n = 0
+        for at in range(start, min(start + 512, n_links)):
+            arriving[n] = at
+            n += (<size_t>(t.near.ids[at] - first) < <size_t>(last - first)) > t.is_mutual[at]
+        for i in range(n):
+            at = arriving[i]
+            j = t.near.ids[at]
+            t.values[t.ends[j]], t.indices[t.ends[j]] = t.weights[at], at // k
+            t.ends[j] += 1
+
+
 def link_neighbours(const double[:, ::1] distances, const Py_ssize_t[:, ::1] ids,
                     const double[::1] widths, int n_threads):
     """The values, indices and starts of the symmetric CSR table that links each node to those."""
-    cdef Py_ssize_t n = ids.shape[0], k = ids.shape[1], i, j, at
+    cdef Py_ssize_t n = ids.shape[0], k = ids.shape[1], at
     cdef Arena arena = Arena()
     cdef LinkJob job = LinkJob(neighbours_in(distances, ids, widths, widths), n,
                                <double*>arena.take(n * k, sizeof(double)),
-                               <uint8_t*>arena.take(n * k, 1))
+                               <uint8_t*>arena.take(n * k, 1), NULL, NULL, NULL)
     cdef Team team = new_team(arena, n_threads, 0)
     run_long_tasks(&team, weigh_links, &job, ceil_div(n, LINKED_ROWS), 10.0 * n * k * ELEMENT_COST)
 
@@ -103,18 +128,11 @@ def link_neighbours(const double[:, ::1] distances, const Py_ssize_t[:, ::1] ids
         ends[others[at]] += not job.is_mutual[at]
     starts = np.append(0, np.cumsum(ends))
     table = np.empty(starts[n]), np.empty(starts[n], np.int32), starts
-    cdef double[::1] values = table[0]
-    cdef int32_t[::1] indices = table[1]
+    job.values, job.indices = <double*>address_of(table[0]), <int32_t*>address_of(table[1])
     ends = starts[:n] + k
-    for i in range(n):
-        for j in range(k):
-            values[ends[i] - k + j], indices[ends[i] - k + j] = job.weights[i * k + j], ids[i, j]
-    for i in range(n):
-        for at in range(i * k, i * k + k):
-            if not job.is_mutual[at]:
-                j = others[at]
-                values[ends[j]], indices[ends[j]] = job.weights[at], i
-                ends[j] += 1
+    job.ends = &ends[0]
+    with nogil:
+        run_ranges(&team, fill_links, &job, 0, n, 1, 4 * k * ELEMENT_COST)
     return table
 
 

@@ -85,7 +85,7 @@ def real_array(X: ArrayLike, name: str) -> Array:
     return array.astype(np.float64) if array.dtype.itemsize > 8 else array
 
 
-def is_plain(X: Samples) -> bool:
+def _is_plain(X: Samples) -> bool:
     return type(X) is np.ndarray and X.ndim >= 2 and X.size > 0 and X.dtype in KERNEL_DTYPES
 
 
@@ -96,9 +96,9 @@ def is_frame(X: Samples) -> bool:
 
 def rows_in_memory(X: Samples, name: str) -> Rows:
     """Check that X is a non-empty set of real samples. Kernels check its values as they read."""
-    if is_plain(X):
+    if _is_plain(X):
         return Rows(X)
-    if is_frame(X) and is_plain(values := X.to_numpy()):  # a millisecond sooner
+    if is_frame(X) and _is_plain(values := X.to_numpy()):  # a millisecond sooner
         return Rows(values)
     if sp.issparse(X):
         X = _tidy_csr(X)

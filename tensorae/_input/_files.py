@@ -87,19 +87,15 @@ def _numbered(array: Samples, span: slice) -> Rows:
 
 
 def is_mapped(X: Samples) -> bool:
-    """Whether X is an array of more than one part, in a mapped file."""
-    if not isinstance(X, np.ndarray) or X.ndim < 2:
-        return False
-    if (X.nbytes <= PART_BYTES and len(X) <= PART_ROWS) or np.ma.isMaskedArray(X):
+    """Whether an array has more than one part, and lies in a mapped file."""
+    if X.ndim < 2 or (X.nbytes <= PART_BYTES and len(X) <= PART_ROWS) or np.ma.isMaskedArray(X):
         return False
     while isinstance(X, np.ndarray | memoryview):
         X = X.base if isinstance(X, np.ndarray) else X.obj
     return isinstance(X, mmap.mmap)
 
 
-def mapped_rows(X: Samples, name: str) -> Rows | None:
-    if not is_mapped(X):
-        return None
+def mapped_rows(X: Samples, name: str) -> Rows:
     require_real_samples(X, name)
     return MappedRows(np.asarray(X))
 

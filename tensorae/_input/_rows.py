@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from itertools import pairwise
 from operator import attrgetter
@@ -15,7 +14,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .. import _core
-from .._runtime import require_memory, thread_count
+from .._runtime import require_memory, thread_count, worker_threads
 
 Array: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.intp]
@@ -342,7 +341,7 @@ def stacked(blocks: Sequence[Block]) -> Block:
 def read_ahead(items: Iterable[T]) -> Iterator[T]:
     """The same items, each made on another thread while the one before is in use."""
     source = iter(items)
-    with ThreadPoolExecutor(1) as pool:
+    with worker_threads(1) as pool:
         coming = pool.submit(next, source, None)
         while (item := coming.result()) is not None:
             coming = pool.submit(next, source, None)
@@ -359,9 +358,9 @@ def kernel_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def _flat_view(array: Array) -> Array | None:
-    if array.dtype == np.bool_:
-        array = array.view(np.uint8)
-    if array.dtype not in KERNEL_DTYPES or not array.flags.aligned:
+    if array.dtype not in KERNEL_DTYPES:
+        return _flat_view(array.view(np.uint8)) if array.dtype == np.bool_ else None
+    if not array.flags.aligned:
         return None
     if array.ndim == 2:
         return array

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from ._arrays import is_frame, is_plain, real_array, rows_in_memory
+from ._arrays import is_frame, real_array, rows_in_memory
 from ._dask import DaskRows, is_dask
 from ._files import is_mapped, is_stored, mapped_rows, stored_rows
 from ._rows import Array, Rows, Samples
@@ -19,14 +20,15 @@ def as_rows(X: Samples, name: str = "X") -> Rows:
     """Check that X is a non-empty set of real samples. Kernels check its values as they read."""
     if isinstance(X, Rows):
         return X
-    if is_plain(X) and not is_mapped(X):
-        return Rows(X)
-    if not isinstance(X, np.ndarray):
+    if isinstance(X, np.ndarray):
+        if is_mapped(X):
+            return mapped_rows(X, name)
+    elif not is_frame(X):
         if is_dask(X):
             return DaskRows.of(X, name)
         if is_stored(X):
             return stored_rows(X, name)
-    return mapped_rows(X, name) or rows_in_memory(X, name)
+    return rows_in_memory(X, name)
 
 
 def read_training_samples(estimator: BaseEstimator, X: Samples) -> Rows:
@@ -36,7 +38,9 @@ def read_training_samples(estimator: BaseEstimator, X: Samples) -> Rows:
     names = np.asarray(X.columns, object).tolist() if is_frame(X) else []
     if names and all(type(name) is str for name in names) and len(set(names)) == len(names):
         estimator.feature_names_in_ = np.array(names, object)
-    elif not isinstance(X, np.ndarray | Rows):  # it knows the other cases, but takes long
+    elif not (
+        isinstance(X, (np.ndarray, Rows)) or sp.issparse(X)
+    ):  # it knows the other cases, but takes long
         validate_data(estimator, X, skip_check_array=True)
     estimator.n_features_in_, estimator.sample_shape_ = rows.sample_shape[0], rows.sample_shape
     return rows

@@ -22,8 +22,14 @@ ShapeLike: TypeAlias = int | Sequence[int]
 
 def as_shape(shape: ShapeLike, name: str = "shape") -> Shape:
     """A tuple of one or more positive ints."""
-    if type(shape) is tuple and {int} == set(map(type, shape)) and min(shape) > 0:
-        return shape
+    if type(shape) is int and shape > 0:
+        return (shape,)
+    if type(shape) is tuple and shape:
+        for length in shape:
+            if type(length) is not int or length < 1:
+                break
+        else:
+            return shape
     lengths: tuple[Any, ...] = tuple(shape) if np.iterable(shape) else (shape,)
     if not lengths or not all(isinstance(n, Integral) and int(n) > 0 for n in lengths):
         raise ValueError(f"{name} must be a positive int or a tuple of them; got {shape!r}.")

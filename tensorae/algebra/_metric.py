@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,7 +15,7 @@ from scipy.linalg import cholesky_banded
 from .. import _core
 from .._columns import safe_origin
 from .._estimator import Derived
-from .._input import Array, Rows, as_rows, refuse_non_finite, result_type
+from .._input import Array, Rows, Shape, as_rows, refuse_non_finite, result_type
 from .._matrices import padded_zeros
 from .._runtime import require_memory, thread_count
 from ._indexing import ShapeLike, as_shape
@@ -27,6 +27,19 @@ if TYPE_CHECKING:
 Sigma: TypeAlias = float | Sequence[float]
 
 _ELEMENTS_PER_CALL = 2**25
+
+
+def sigmas_of(sigma: Sigma, shape: Shape) -> tuple[float, ...]:
+    """One for each mode."""
+    sigmas: tuple[Any, ...] = tuple(sigma) if np.iterable(sigma) else (sigma,) * len(shape)
+    if len(sigmas) != len(shape) or not all(
+        isinstance(s, (float, Real)) and (s == 0 or 1e-6 <= float(s) <= 1e9) for s in sigmas
+    ):
+        raise ValueError(
+            f"sigma must be one number, or one for each mode of shape {shape}, each 0 or "
+            f"between 1e-6 and 1e9; got {sigma!r}."
+        )
+    return tuple(map(float, sigmas))
 
 
 class TensorMetric:
@@ -49,15 +62,7 @@ class TensorMetric:
 
     def __init__(self, shape: ShapeLike, sigma: Sigma = 1.0, *, n_threads: int | None = None):
         self.shape, self.sigma, self.n_threads = as_shape(shape), sigma, n_threads
-        sigmas = tuple(sigma) if np.iterable(sigma) else (sigma,) * len(self.shape)
-        if len(sigmas) != len(self.shape) or not all(
-            isinstance(s, Real) and (s == 0 or 1e-6 <= float(s) <= 1e9) for s in sigmas
-        ):
-            raise ValueError(
-                f"sigma must be one number, or one for each mode of shape {self.shape}, each 0 or "
-                f"between 1e-6 and 1e9; got {sigma!r}."
-            )
-        self.sigmas = tuple(float(s) for s in sigmas)
+        self.sigmas = sigmas_of(sigma, self.shape)
         coupled = [s for s in self.sigmas if s]
         squared_mean = math.prod(s ** (2 / len(coupled)) for s in coupled)
         self.constant = 1 / (2 * math.pi * squared_mean) if coupled else 1.0

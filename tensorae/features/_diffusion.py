@@ -181,12 +181,13 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             self.neighbor_recall_ = self._index.recall
 
             # From here on, nodes are in the index's order, which keeps neighbours close in memory.
-            self._place_of_node = np.argsort(self._index.order)
+            self._place_of_node = np.empty(n, np.intp)
+            self._place_of_node[self._index.order] = np.arange(n)
             places = self._place_of_node[self.node_of_sample_]
             self._links = self._link_neighbours(n_threads)
             vectors = self._walk(rows, places, k, rng, n_threads)
             self._t = self.t
-            self.embedding_ = (vectors * self._powers())[places]
+            self.embedding_ = self._embedding(vectors, places, n_threads)
             self._sample_of_place = firsts[self._index.order]
         return self
 
@@ -288,13 +289,21 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             )
             np.divide(found, np.sqrt(stationary)[:, None], out=vectors[:, n_flat:])
             # That division blows up the solver's error on outliers; their neighbours know better.
-            faint = np.flatnonzero(stationary < 1e-4 * np.median(stationary))
+            faint = np.flatnonzero(stationary < 1e-4 * np.sort(stationary)[len(stationary) // 2])
             if len(faint):
                 sure = np.flatnonzero(np.abs(self.eigenvalues_) > 0.1)
                 means = (links[faint] * self._pull) @ vectors / outflow[faint, None]
                 vectors[np.ix_(faint, sure)] = means[:, sure] / self.eigenvalues_[sure]
-        vectors *= np.where(vectors.max(axis=0) < -vectors.min(axis=0), -1, 1)
         return vectors
+
+    def _embedding(self, vectors: Array, places: Indices, n_threads: int) -> Array:
+        """With each vector turned so that its largest entry is positive."""
+        kernels, out = _core.kernels(np.float64), np.empty((len(places), vectors.shape[1]))
+        box = column_statistics(Rows(vectors), None, n_threads)
+        factors = np.where(box.highest < -box.lowest, -1, 1) * self._powers()
+        scaling = np.stack([0 * factors, factors])
+        kernels.copy_rows(kernels.Table(vectors), scaling, out, n_threads, chosen=places)
+        return out
 
     def _powers(self) -> Array:
         """eigenvalue^t; a negative one keeps its sign under a t that is not whole."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -38,7 +39,7 @@ from .._input import (
     spans,
     with_values,
 )
-from .._runtime import for_each, require_memory, serial_blas, thread_count
+from .._runtime import require_memory, serial_blas, thread_count
 from ..networks import TensorAutoencoder
 from ._diffusion import DiffusionMap
 from ._lanczos_svd import LanczosSVD
@@ -150,15 +151,15 @@ class HybridFeatures(TransformerMixin, Composite):
         if rows.is_streamed:
             return self.transform(X)
         if len(learned) == rows.n_rows:
-            return features
-        distinct = np.empty((len(firsts), features.shape[1]), np.float32)
-        distinct[learned] = features
+            return features()
+        distinct = np.empty((len(firsts), len(self._means)), np.float32)
+        distinct[learned] = features()
         rest = np.setdiff1d(np.arange(len(firsts)), learned, assume_unique=True)
         for span in spans(len(rest), rows.block_rows(_ROWS_PER_STEP)):
             distinct[rest[span]] = self._features(rows.selected(firsts[rest[span]]))
         return distinct if len(firsts) == rows.n_rows else distinct[groups]
 
-    def _fit(self, X: Samples) -> tuple[Rows, Indices, Indices, Indices, Array]:
+    def _fit(self, X: Samples) -> tuple[Rows, Indices, Indices, Indices, Callable[[], Array]]:
         """The rows, `distinct_rows` of them, those of these that all parts saw, their features."""
         with all_or_nothing(self), serial_blas():
             weights, n_threads = self._checked_weights(), thread_count(self.n_threads)
@@ -178,14 +179,8 @@ class HybridFeatures(TransformerMixin, Composite):
             scores, is_blank = table.gather(self._scores)
             source = scores if self._is_chained else table.data
             blocks = [scores, self._fit_diffusion(source, seed), self._fit_network(source, seed)]
-            limited = self._fit_balance(blocks, weights)
-            return (
-                rows,
-                firsts,
-                groups,
-                learned,
-                self._joined(limited, [None] * len(limited), is_blank),
-            )
+            self._fit_balance(blocks, weights)
+            return rows, firsts, groups, learned, partial(self._joined, blocks, is_blank)
 
     def _checked_weights(self) -> Array | None:
         if all(getattr(self, name) == "drop" for name in BLOCKS):
@@ -253,13 +248,12 @@ class HybridFeatures(TransformerMixin, Composite):
             return None
         return np.asarray(self.autoencoder_.fit_transform(source))
 
-    def _fit_balance(self, blocks: list[Array | None], weights: Array | None) -> list[Array]:
-        """Returns the blocks that there are, each within its ball."""
+    def _fit_balance(self, blocks: list[Array | None], weights: Array | None) -> None:
         self.blocks_: dict[str, slice] = {}
         self._balls: list[Ball | None] = []
         # How far a row of counts lies from the centre says little but how rare its topic is.
         reach = 1.0 if self.normalization_ == "tfidf" else 2.0
-        limited, means, factors, start = [], [], [], 0
+        means, factors, start, n_threads = [], [], 0, thread_count(self.n_threads)
         for number, (name, block) in enumerate(zip(BLOCKS, blocks, strict=True)):
             if block is None:
                 continue
@@ -267,20 +261,19 @@ class HybridFeatures(TransformerMixin, Composite):
             self.blocks_[name], start = slice(start, start + width), start + width
             ball, mean, factor = None, np.zeros(width), 1.0
             if weights is not None:
-                if self._unit_rows:
-                    ball = Ball.about(block, reach)
-                    block = ball.limit(block) if ball else block
-                statistics = column_statistics(Rows(block), None, thread_count(self.n_threads))
-                spread = np.sqrt(statistics.variance.sum())
-                mean, factor = statistics.mean, weights[number] / spread if spread else 0.0
+                ball, unit = Ball.about(block, reach) if self._unit_rows else None, 1.0
+                if ball:
+                    unit, out = ball.radius, np.empty(block.shape, np.float32)
+                    block = ball.limit(block, mean, 1 / unit, out, n_threads)
+                statistics = column_statistics(Rows(block), None, n_threads)
+                mean, spread = unit * statistics.mean, unit * np.sqrt(statistics.variance.sum())
+                factor = weights[number] / spread if spread else 0.0
             self._balls.append(ball)
-            limited.append(block)
             means.append(mean)
             factors.append(factor)
         if not means:
             raise ValueError("X has one distinct row (n_samples=1), too few for a diffusion map.")
         self._means, self._block_factors = np.concatenate(means), np.array(factors)
-        return limited
 
     # ---- Using the model ----
 
@@ -304,7 +297,7 @@ class HybridFeatures(TransformerMixin, Composite):
             blocks[1] = self._diffusion_block(self.diffusion_.transform(source))
         if self.autoencoder_ is not None:
             blocks[2] = np.asarray(self.autoencoder_.transform(source))
-        return self._joined([block for block in blocks if block is not None], self._balls, is_blank)
+        return self._joined(blocks, is_blank)
 
     def _is_empty(self, rows: Rows) -> Array:
         if self.normalization_ != "tfidf":
@@ -344,19 +337,15 @@ class HybridFeatures(TransformerMixin, Composite):
         block = np.asarray(coordinates)
         return block / np.maximum(_lengths(block), 1e-30) if self._unit_rows else block
 
-    def _joined(self, blocks: list[Array], balls: Sequence[Ball | None], is_blank: Array) -> Array:
+    def _joined(self, blocks: list[Array | None], is_blank: Array) -> Array:
         out = np.empty((len(is_blank), len(self._means)), np.float32)
-        parts = list(zip(blocks, self.blocks_.values(), balls, self._block_factors, strict=True))
-
-        def fill(rows: slice, _n_threads: int) -> None:
-            for block, columns, ball, factor in parts:
-                some = ball.limit(block[rows]) if ball else block[rows]
-                centred = some - self._means[columns].astype(some.dtype)
-                np.multiply(
-                    centred, some.dtype.type(factor), out=out[rows, columns], casting="same_kind"
-                )
-
-        for_each(fill, list(spans(len(out), 2048)), thread_count(self.n_threads))
+        present, n_threads = (b for b in blocks if b is not None), thread_count(self.n_threads)
+        parts = zip(present, self.blocks_.values(), self._balls, self._block_factors, strict=True)
+        for block, columns, ball, factor in parts:
+            if ball:
+                ball.limit(block, self._means[columns], factor, out[:, columns], n_threads)
+            else:
+                out[:, columns] = (block - self._means[columns]) * factor
         out[is_blank] = 0
         return out
 

@@ -49,9 +49,11 @@ def _refuse(rows: Rows, allow_nan: bool) -> NoReturn:
     raise ValueError("X has values so far from the fitted data that distances overflow.")
 
 
-def exact_rows(array: Array, factor: float) -> Array:
+def exact_rows(
+    array: Array, factor: float, n_threads: int = 1, order: Indices | None = None
+) -> Array:
     kernels, out = _core.kernels(np.float64), np.empty((len(array), -(-array.shape[1] // 8) * 8))
-    kernels.copy_rows(kernels.Table(array), factor, out, 1)
+    kernels.copy_rows(kernels.Table(array), factor, out, n_threads, chosen=order)
     return out
 
 
@@ -101,7 +103,7 @@ class Points:
 
     def _kernel(self, kind: str, n_threads: int) -> interface.DenseIndex:
         # With few columns the product is cheap, and a finer screen saves more than 16 bits would.
-        is_narrow = kind == "complete" and self.n_columns >= 12 and _core.has_fast_int16()
+        is_narrow = kind != "sparse" and self.n_columns >= 12 and _core.has_fast_int16()
         return _core.kernels(np.float32).DenseIndex(
             self.points,
             self.n_columns,
@@ -172,7 +174,7 @@ class CelledPoints(Points):
         if len(moved):
             cells[moved] = Points(centres[is_kept]).nearest(Rows(points[moved]), n_threads)
         self.order = np.argsort(cells.astype(np.min_scalar_type(n_cells)), kind="stable")
-        self.points = self.points[self.order]
+        self.points = exact_rows(points, self.factor, n_threads, self.order)
         self._set_cells(centres[is_kept], np.bincount(cells))
 
     def shorten_reach(self, k: int, rng: np.random.Generator, n_threads: int) -> None:

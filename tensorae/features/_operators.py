@@ -145,7 +145,7 @@ class DenseMatrix(StoredMatrix):
     def prefers_gram(self, n_steps: int, dtype: _core.FloatType) -> bool:
         if self.n_columns > LARGEST_GRAM:
             return False
-        # In float64, the tile does half of A'A at about 14 times the rate of a product with a vector.
+        # In float64, the tile does half of A'A at 14 times the rate of a product with a vector.
         rate = 14 * (3 if self._byte_grid else 2 if dtype == np.float32 else 1)
         cost = self.n_columns * (self.n_rows / rate + n_steps / 2)
         return cost < n_steps * self.n_rows * (1 if self._is_small else 2)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from .._input import Array
+from .. import _core
+from .._input import Array, Rows
 
 _SAMPLED_ROWS = 1000
 
@@ -21,16 +23,26 @@ class Ball:
     @classmethod
     def about(cls, block: Array, reach: float) -> Ball | None:
         """With that many times the median distance as its radius; None if most rows are equal."""
-        some = block[:: -(-len(block) // _SAMPLED_ROWS)].astype(np.float64)
-        centre = np.median(some, axis=0)
-        unit = np.abs(some - centre).max() or 1
-        radius = reach * unit * np.median(np.linalg.norm((some - centre) / unit, axis=1))
+        columns = block[:: -(-len(block) // _SAMPLED_ROWS)].T.astype(np.float64, order="C")
+        centre = _medians(columns)
+        columns -= centre[:, None]
+        columns /= (unit := np.abs(columns).max() or 1)
+        radius = reach * unit * _medians(np.sqrt(np.einsum("ij,ij->j", columns, columns)))
         return cls(centre, float(radius)) if radius > 1e-12 * unit else None
 
-    def limit(self, block: Array) -> Array:
-        """The moved rows, as offsets from the centre."""
-        offsets = block - self.centre.astype(block.dtype)
-        radii = np.sqrt(np.einsum("ij,ij->i", offsets, offsets, dtype=np.float64)) / self.radius
-        radii = np.maximum(radii, 1)[:, None]
-        offsets *= ((1 + np.log(radii) / 4) / radii).astype(block.dtype)
-        return offsets
+    @cached_property
+    def _to_radii(self) -> Array:
+        return np.stack([self.centre, np.full_like(self.centre, 1 / self.radius)])
+
+    def limit(self, block: Array, means: Array, factor: float, out: Array, n_threads: int) -> Array:
+        """Write ``(offsets - means) * factor``, of the moved rows' offsets from the centre."""
+        kernels = _core.kernels(np.float64)
+        table, in_radii = kernels.Table(Rows(block).whole()), means / self.radius
+        kernels.limit_rows(table, self._to_radii, in_radii, factor * self.radius, out, n_threads)
+        return out
+
+
+def _medians(values: Array) -> Array:
+    """Along the last axis. NumPy sorts in vectors, which is faster than its own median."""
+    rising, n = np.sort(values), values.shape[-1]
+    return (rising[..., (n - 1) // 2] + rising[..., n // 2]) / 2

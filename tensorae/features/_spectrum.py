@@ -11,7 +11,6 @@ import math
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import eigh
 
 from .. import _core
 from .._dense import largest_eigenpairs
@@ -41,12 +40,13 @@ def leading_eigenpairs(
     """
     n, n_known = len(pieces), int(pieces.max()) + 1
     width = -(-(n_known + k + max(_FEWEST_SPARE, k // 4)) // 16) * 16
+    vectors = known[:, None] * (pieces[:, None] == np.arange(n_known))
     if n > max(250, 4 * width):
-        return _Subspace(S, pieces, known, width, rng, n_threads).converge(k, tol)
+        return _Subspace(S, vectors, width, rng, n_threads).converge(k, tol)
     require_memory(32 * n * n, f"{k} eigenvectors of {n} rows", "Ask for fewer components.")
     # Move the known eigenvalues from 1 to -2, below all others.
-    vectors = known[:, None] * (pieces[:, None] == np.arange(n_known))
-    moved = S.toarray() - 3 * vectors @ vectors.T
+    moved = vectors @ (-3 * vectors.T)
+    moved += S.toarray()
     return largest_eigenpairs(moved, k)
 
 
@@ -54,17 +54,11 @@ class _Subspace:
     """A block whose first columns are the known vectors, and the rest Ritz vectors."""
 
     def __init__(
-        self,
-        S: sp.csr_array,
-        pieces: Indices,
-        known: Array,
-        width: int,
-        rng: np.random.Generator,
-        n_threads: int,
+        self, S: sp.csr_array, known: Array, width: int, rng: np.random.Generator, n_threads: int
     ) -> None:
-        self.S, self.pieces, self.known, self.n_threads = S, pieces, known, n_threads
-        self.width, self.n_known = width, int(pieces.max()) + 1
-        self.X = padded_zeros(len(pieces), width, dtype=np.float32)
+        self.S, self.known, self.n_threads = S, known, n_threads
+        self.width, self.n_known = width, known.shape[1]
+        self.X = padded_zeros(len(known), width, dtype=np.float32)
         key = int(rng.integers(2**63))
         _core.kernels(np.float32).fill_uniform(self.X[:, None], width, 0.5, key, False, n_threads)
         self._set_type(np.float32)
@@ -130,8 +124,7 @@ class _Subspace:
             self.X, self.spare = self.spare, self.X
             self._step(2 * scale, 2 * shift, -1)
         self.X, self.spare = self.spare, self.X
-        self.X[:, : self.n_known] = 0
-        self.X[np.arange(len(self.X)), self.pieces] = self.known
+        self.X[:, : self.n_known] = self.known
 
     def _gram(self, left: Array, right: Array | None) -> Array:
         other = None if right is None else Rows(right[:, : self.width])
@@ -145,11 +138,11 @@ class _Subspace:
         # Columns of `basis` combine the block's columns into an orthonormal set.
         basis = np.vstack([-overlaps[:c, c:], np.eye(self.width - c)])
         basis /= np.sqrt(overlaps.diagonal()[c:])
-        sizes, directions = eigh(basis.T @ overlaps @ basis, check_finite=False)
+        sizes, directions = np.linalg.eigh(basis.T @ overlaps @ basis)
         floor = 8 * np.finfo(self.dtype).eps * sizes[-1]
         basis = basis @ directions / np.sqrt(np.maximum(sizes, floor))
         # Shifted up, so that a direction lost to rounding sinks to the end of the block.
-        values, rotation = eigh(basis.T @ (energies + overlaps) @ basis, check_finite=False)
+        values, rotation = np.linalg.eigh(basis.T @ (energies + overlaps) @ basis)
         combination = np.hstack([np.eye(self.width, c), basis @ rotation[:, ::-1]])
         _core.kernels(self.dtype).multiply_into(
             self.X, padded_copy(combination, self.dtype), self.spare, self.width, self.n_threads

@@ -67,16 +67,8 @@ class Lattice:
         return np.divmod(np.unique(np.concatenate(pairs)), self.n_nodes)
 
     def squared_gaps(self) -> tuple[Array, Array]:
-        """Between rows; and between columns, for each shift of one row against another."""
-        rows, columns = np.arange(self.n_rows), np.arange(self.n_columns)
-        shifts = np.array([-0.5, 0, 0.5] if self.is_hexagonal else [0.0])[:, None, None]
-        down = self._wrapped(rows[:, None] - rows, self.n_rows) * self._row_height
-        return down**2, self._wrapped(columns[:, None] - columns + shifts, self.n_columns) ** 2
-
-
-def gaussians(squared_gaps: tuple[Array, Array], radius: float) -> tuple[Array, Array]:
-    """The factors of ``exp(-distance² / 2 radius²)``, cut off before they turn subnormal."""
-    radius = max(radius, 1e-9)
-    exponents = (squares * (-0.5 / radius / radius) for squares in squared_gaps)
-    down, along = (np.exp(x, out=np.zeros(x.shape), where=x > -200) for x in exponents)
-    return down, along
+        """For each step from one row to another; and from one column, for each shift of rows."""
+        rows, columns = (np.arange(1 - n, n) for n in (self.n_rows, self.n_columns))
+        shifts = np.array([[-0.5], [0], [0.5]] if self.is_hexagonal else [[0.0]])
+        down = self._wrapped(rows, self.n_rows) * self._row_height
+        return down**2, self._wrapped(shifts - columns, self.n_columns) ** 2

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import numpy as np
 
 from .. import _core
 from .._columns import safe_origin
 from .._input import Array, Indices, Rows
 from .._matrices import padded_copy, scaled_copy
-
-LINKAGES = "density", "ward", "average", "single"
 
 
 def squared_distances(points: Array, factor: float, n_threads: int) -> Array:
@@ -48,20 +48,10 @@ class Cuts:
     """
 
     def __init__(self, tree: Array, most: int) -> None:
-        n = len(tree) + 1
-        self.n_splits = min(most, n) - 1
-        pairs = tree[::-1, :2].astype(np.intp)
-        sizes, starts = np.append(np.ones(n), tree[:, 3]).astype(np.intp), [0] * (2 * n - 1)
-        nodes = np.arange(2 * n - 2, n - 1, -1)
-        for node, left, right, size in np.column_stack([nodes, pairs, sizes[pairs[:, 0]]]).tolist():
-            starts[left], starts[right] = starts[node], starts[node] + size
-        firsts, numbers = np.array(starts), np.full(2 * n - 1, -1)
-        numbers[pairs.ravel()] = np.arange(pairs.size)
-        self.places = firsts[:n]  # of each point in that order
+        self.n_splits = min(most - 1, len(tree))
+        self.places, parents, edges = _core.kernels(np.float64).order_leaves(tree)
         # For each split: the cluster that it divides, -1 for the root; and its two runs.
-        nodes, pairs = nodes[: self.n_splits], pairs[: self.n_splits]
-        self.parents = numbers[nodes]
-        self.edges = np.column_stack([firsts[pairs], firsts[nodes] + sizes[nodes]])
+        self.parents, self.edges = parents[: self.n_splits], edges[: self.n_splits]
 
     def partition(self, n_clusters: int) -> Indices:
         """Each point's cluster."""
@@ -72,5 +62,9 @@ class Cuts:
 
     def sums(self, values: Array) -> Array:
         """Of the points' values over each cluster."""
+        return self._members @ values
+
+    @cached_property
+    def _members(self) -> Array:
         starts, stops = self.edges[:, :2].reshape(-1, 1), self.edges[:, 1:].reshape(-1, 1)
-        return ((starts <= self.places) & (self.places < stops)).astype(np.float64) @ values
+        return ((starts <= self.places) & (self.places < stops)).astype(np.float64)

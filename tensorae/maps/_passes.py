@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._groups import group_sums
+from .._groups import padded_group_sums
 from .._input import Array, Indices, Rows, portable
 from .._input._rows import add
 from .._runtime import thread_count
@@ -16,7 +16,7 @@ from ._winners import SketchedRows
 if TYPE_CHECKING:
     from ._som import SelfOrganizingMap
 
-Tally = tuple[Array, Array, float]  # the nodes' sums and weights, and the rows' summed distances
+Tally = tuple[Array, Array, float]  # the nodes' padded sums, their weights, the summed distances
 
 
 class Passes:
@@ -44,7 +44,7 @@ class Passes:
         for span, part in self.rows.parts():
             distances, ids = self._nearest(part, measures=True)
             own = None if weights is None else weights[span]
-            sums = group_sums(part, ids[:, 0], n_nodes, own, n_threads, self.has_nan)
+            sums = padded_group_sums(part, ids[:, 0], own, n_nodes, n_threads, self.has_nan)
             found = *sums, distances.sum() if own is None else own @ distances[:, 0]
             total = found if total is None else add(total, found)
         return total  # type: ignore[return-value]

@@ -44,13 +44,12 @@ from .._input import (
     read_weights,
     real_array,
     refuse_non_finite,
-    spans,
 )
 from .._matrices import padded_copy
 from .._runtime import require_memory, serial_blas, thread_count
 from ..algebra import TensorMetric
 from ..algebra._indexing import as_shape
-from ._lattice import Lattice, gaussians
+from ._lattice import Lattice
 from ._passes import BlockPasses, Passes
 from ._start import default_shape, principal_plane, sampled_rows, spread_on_plane
 from ._winners import Prototypes
@@ -248,7 +247,7 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
         self._lattice = Lattice(self.shape_[0], self.shape_[1], is_hexagonal, self.toroidal)
         n_nodes = self._lattice.n_nodes
         require_memory(
-            64 * n_nodes * (rows.n_columns + 16) + 32 * max(self.shape_) ** 2,
+            64 * n_nodes * (rows.n_columns + 16),
             f"A map of {n_nodes} nodes of {rows.n_columns} elements",
             "Use a smaller shape, or fewer columns (see LanczosSVD).",
         )
@@ -308,19 +307,22 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
         weights: Array | None,
         is_partial: bool,
     ) -> float:
-        rows, (sums, masses, distance) = passes.rows, passes.tally(weights)
+        rows, (padded_sums, masses, distance) = passes.rows, passes.tally(weights)
+        sums = padded_sums[:, : rows.n_columns]
         if is_partial:
-            sums, masses = self._with_memory(sums, masses, rows.n_rows)
+            share = self._share_remembered(rows.n_rows)
+            sums += share * self._memory[0]
+            masses = masses + share * self._memory[1]
         else:
             self._n_rows_remembered = rows.n_rows
         self._memory = sums, masses
 
-        moved = np.empty(self._prototypes.shape)
-        _core.kernels(np.float64).move_prototypes(
-            *gaussians(gaps, self._radius()),
-            padded_copy(sums),
-            padded_copy(masses),
-            masses.shape[1] == 1,
+        kernels, moved = _core.kernels(np.float64), np.empty(self._prototypes.shape)
+        kernels.move_prototypes(
+            *gaps,
+            max(self._radius(), 1e-9),
+            padded_sums,
+            masses.repeat(kernels.padded(1), 1) if masses.shape[1] == 1 else padded_copy(masses),
             self._lowest,
             self._highest,
             self._prototypes,
@@ -345,13 +347,14 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
         self._memory = sums, masses
         self._set_prototypes(prototypes)
 
-    def _with_memory(self, sums: Array, masses: Array, n_rows: int) -> tuple[Array, Array]:
+    def _share_remembered(self, n_rows: int) -> float:
+        """Of the earlier sums, beside those of that many new rows, which are counted in."""
         n_kept = self._n_rows_remembered
         if self._n_epochs_done < self.n_epochs:  # old winners are those of a map that has moved on
             n_kept = min(n_kept, max(0, _ROWS_PER_NODE * self._lattice.n_nodes - n_rows))
         share = n_kept / max(1, self._n_rows_remembered)
         self._n_rows_remembered = n_kept + n_rows
-        return sums + share * self._memory[0], masses + share * self._memory[1]
+        return share
 
     # ---- Finding winners ----
 
@@ -377,8 +380,9 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
     ) -> tuple[Array, Indices]:
         prototypes = self._searchable()
         distances, ids = prototypes.search(
-            queries, k, thread_count(self.n_threads), allow_nan, measures or allow_nan
+            queries, k, thread_count(self.n_threads), allow_nan, measures
         )
+        # For a row of nothing but NaN all nodes tie, so that they are measured in any case.
         if allow_nan and len(ties := np.flatnonzero((ids[:, 0] == 0) & (distances[:, -1] == 0))):
             is_blank = np.isnan(queries.dense_copy(ties)).all(axis=1)
             ids[ties[is_blank]] = prototypes.exhaustive.search(Rows(self._mean[None]), k, 1)[1]
@@ -435,8 +439,9 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
         require_fitted(self)
         points, n_nodes = self._searchable().points, self._lattice.n_nodes
         some, others = self._lattice.touching_pairs()
-        gaps = np.tile(np.linalg.norm(points[some] - points[others], axis=1), 2)
-        ends = np.concatenate([some, others])
+        sides = points.take(some, axis=0)
+        sides -= points.take(others, axis=0)
+        gaps, ends = np.tile(np.sqrt(np.vecdot(sides, sides)), 2), np.concatenate([some, others])
         counts = np.maximum(np.bincount(ends, minlength=n_nodes), 1)
         return (np.bincount(ends, gaps, n_nodes) / counts).reshape(self.shape_)
 
@@ -447,10 +452,11 @@ class SelfOrganizingMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
         rows = read_samples(self, X)
         if rows.is_sparse or self._metric is not None:
             raise ValueError("impute needs dense samples, and a map without a metric.")
-        winners = self._nearest(rows, 1, allow_nan=True)[1][:, 0]
-        filled = rows.data.astype(np.float64, order="C").reshape(rows.n_rows, rows.n_columns)
-        for span in spans(rows.n_rows, max(1, 2**15 // rows.n_columns)):
-            np.putmask(filled[span], np.isnan(filled[span]), self._prototypes[winners[span]])
+        winners = self._nearest(rows, 1, allow_nan=True, measures=False)[1][:, 0]
+        kernels, filled = _core.kernels(np.float64), np.empty((rows.n_rows, rows.n_columns))
+        for span, block in rows.blocks(rows.rows_per_call):
+            own = winners[span], filled[span], thread_count(self.n_threads)
+            kernels.fill_gaps(kernels.Table(block), self._prototypes, *own)
         return filled.reshape(rows.data.shape)
 
     @property

@@ -37,11 +37,10 @@ from .._input import (
     portable,
     read_samples,
     read_training_samples,
-    refuse_non_finite,
 )
 from .._runtime import require_memory, serial_blas, thread_count
 from ..features._neighbours import Points
-from ._linkage import LINKAGES, Cuts, agglomerate, squared_distances
+from ._linkage import Cuts, agglomerate, squared_distances
 from ._som import SelfOrganizingMap
 from ._validity import davies_bouldin, gap_or_modularity, judge_splits
 
@@ -100,7 +99,7 @@ class TwoLevelClustering(ClusterMixin, Composite):
         **SEED_AND_THREADS,
         "n_clusters": [AUTO, COUNT],
         "som": [SelfOrganizingMap, None],
-        "linkage": [StrOptions(set(LINKAGES))],
+        "linkage": [StrOptions({"density", "ward", "average", "single"})],
         "weighted": ["boolean"],
         "selection": [StrOptions({"gap", "davies_bouldin"})],
         "max_clusters": [Interval(COUNT.type, 2, None, closed="left")],
@@ -147,7 +146,7 @@ class TwoLevelClustering(ClusterMixin, Composite):
             damped = np.minimum(copies, max(1, len(firsts) / 20))
             distinct = rows.selected(firsts)
             if self.som is None or rows.is_sparse:  # the map may miss a NaN; we could not impute it
-                refuse_non_finite(rows)
+                column_statistics(rows, None, n_threads)  # for its checks
             if self.som is None:
                 self.som_ = self._default_map(distinct, damped)
             else:
@@ -198,7 +197,7 @@ class TwoLevelClustering(ClusterMixin, Composite):
         leaves = self._leaf_of_node[winners]
 
         sums, hits = group_sums(rows, leaves, n, copies, n_threads)
-        means, limit = sums / hits, 3 * np.quantile(errors, 1 - _OUTLIER_SHARE)
+        means, limit = sums / hits, 3 * _quantile(errors, 1 - _OUTLIER_SHARE)
         if errors.max() > limit > 0:  # an outlier must not drag its node's other rows away
             pulls = copies * np.maximum(limit / np.maximum(errors, limit), 1e-50) ** 2
             means = np.divide(*group_sums(rows, leaves, n, pulls, n_threads))
@@ -259,12 +258,13 @@ class TwoLevelClustering(ClusterMixin, Composite):
         sizes = np.bincount(of_leaf, self.som_.hits_[self.leaf_nodes_])
         ranks = np.argsort(np.argsort(-sizes, kind="stable"))
         self.n_clusters_, self.node_labels_ = k, ranks[of_leaf][self._leaf_of_node]
-        self.labels_ = self.node_labels_[self.som_.labels_]
+        self.labels_ = self.node_labels_.take(self.som_.labels_, mode="clip")
 
     def cut(self, n_clusters: int | str) -> TwoLevelClustering:
         """A copy of this model, cut at another number of clusters. It shares the fitted map."""
         require_fitted(self)
-        other = copy.copy(self).set_params(n_clusters=n_clusters)
+        other = copy.copy(self)
+        other.n_clusters = n_clusters
         other._validate_params()
         other._cut(n_clusters)
         return other
@@ -291,12 +291,20 @@ def _queries(som: SelfOrganizingMap, rows: Rows) -> Array:
     return som._queries(rows).data
 
 
+def _quantile(values: Array, share: float) -> float:
+    """As NumPy's, which takes 60 µs before it starts."""
+    place = share * (len(values) - 1)
+    low, high = math.floor(place), math.ceil(place)
+    rising = np.sort(values)
+    return float(rising[low] + (place - low) * (rising[high] - rising[low]))
+
+
 def _in_widths(means: Array, errors: Array, n_threads: int) -> Array:
     """The squared distances between the nodes' means, in units of their Gaussians' width."""
     unit = unit_factor(float(np.ptp(means, axis=0).max()))
     squares = squared_distances(means, unit, n_threads)
     # Where most nodes hold one row the errors vanish; the spacing of the nodes then sets the width.
     np.fill_diagonal(squares, squares.max())
-    spacing = np.median(squares.min(axis=1))
+    spacing = _quantile(squares.min(axis=1), 0.5)
     np.fill_diagonal(squares, 0)
-    return squares / (_WIDTH * max(np.mean((errors * unit) ** 2), spacing / 6, 1e-200))
+    return squares / (_WIDTH * max(float(np.mean((errors * unit) ** 2)), spacing / 6, 1e-200))

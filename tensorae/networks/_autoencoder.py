@@ -46,7 +46,7 @@ from .._input import (
 from .._runtime import require_memory, thread_count
 from ..algebra import TensorMetric
 from ..algebra._indexing import ShapeLike, as_shape
-from ..algebra._metric import Sigma
+from ..algebra._metric import Sigma, sigmas_of
 from ._channels import LONGEST_CHANNEL_MODE
 from ._examples import Examples
 from ._factored import FactoredLayer, default_ranks, training_reals, unrolled_factored_layers
@@ -342,7 +342,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
         ):
             raise ValueError("A sigmoid output needs X within [0, 1]. Use scaling='auto'.")
         scaling = learn_scaling(statistics, kind, to_unit_range=is_bounded)
-        if scaling.largest_scaled(statistics) >= _core.kernels(dtype).INPUT_LIMIT:
+        if statistics.largest(*scaling.offset_and_factor) >= _core.kernels(dtype).INPUT_LIMIT:
             raise unusable_input(rows)
 
         self._seed, self._n_online_steps = draw_seed(self.random_state), 0
@@ -417,7 +417,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
             self._resolve_hidden_shapes() != self.hidden_shapes_
             or self.activation != self._stack.layers[0].activation
             or self.tied_weights != top.transposed
-            or TensorMetric(shape, self._resolve_sigma(shape)).sigmas != self.metric_.sigmas
+            or sigmas_of(self._resolve_sigma(shape), shape) != self.metric_.sigmas
             or weight_type(self.precision) != top.dtype
             or self._is_factored(self.sample_shape_) != isinstance(top, FactoredLayer)
         ):
@@ -425,11 +425,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
                 "hidden_shapes, activation, sigma, weights, tied_weights and a precision of "
                 "float64 cannot change once a model is fitted. Call fit to start again."
             )
-        statistics = column_statistics(
-            examples.rows, examples.weights, thread_count(self.n_threads)
-        )
-        if self._stack.scaling.largest_scaled(statistics) >= _core.kernels(top.dtype).INPUT_LIMIT:
-            raise unusable_input(examples.rows)
+        self._stack.check_input(examples.rows, examples.weights, thread_count(self.n_threads))
 
     def _require_memory(self, shapes: list[Shape], batch_size: int, itemsize: int) -> None:
         what, cure = "Training", "Use smaller hidden_shapes or a smaller batch_size."
@@ -478,7 +474,7 @@ class TensorAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model
             contraction=self.contraction,
         )
         regularisers = [penalties] * (len(layers) // 2) + [Regularisers()] * (len(layers) // 2)
-        regularisers[0] = replace(penalties, **{self.noise_kind: self.noise})
+        regularisers[0] = penalties._replace(**{self.noise_kind: self.noise})
         regularisers[len(layers) // 2] = Regularisers(masking=self.dropout)
         return Objective(
             layers,

@@ -49,7 +49,7 @@ from .._runtime import available_memory, require_memory, thread_count
 from ._autoencoder import TRAINING_CONSTRAINTS, TensorAutoencoder
 from ._examples import Examples
 from ._fine_tuning import FineTuning, Masking
-from ._kernel_head import KernelHead, best_trial
+from ._kernel_head import RIDGES, KernelHead, best_trial
 from ._layers import Stack, weight_type
 from ._patch_choice import Candidate, Judge, default_encoders
 from ._patch_features import PatchFeatures
@@ -313,7 +313,8 @@ class TensorClassifier(ClassNamePrefixFeaturesOutMixin, ClassifierMixin, Transfo
         n_threads, n_classes = self._thread_count(self.encoder_), len(self.classes_)
         as_bytes = partial(chosen.features.as_bytes, n_threads=n_threads)
         if self._takes_kernel(labelled):
-            trial, examples = best_trial(chosen.examples, n_classes, n_threads), chosen.examples
+            examples, untried = chosen.examples, [r for r in RIDGES if r != chosen.trial.ridge]
+            trial = min(chosen.trial, best_trial(examples, n_classes, n_threads, untried))
             if (n_counted := len(labelled.counted())) > examples.rows.n_rows:
                 numbers = labelled.drawn(n_counted, seed)
                 rows = labelled.rows.selected(numbers).mapped(as_bytes).in_memory()

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from .. import _core
 from .._input import Array, Indices, Rows, drawn_rows, mixed_groups, read_ahead, refuse_non_finite
 
 _MOST_MERGED_ELEMENTS = 2**16
@@ -108,27 +109,27 @@ class Stream:
         )
         return Stream(self.examples, held), Stream(self.examples.of(rows.subset(held), held))
 
-    def windows(self, rng: np.random.Generator | None) -> Iterator[tuple[Examples, Indices]]:
+    def windows(self, key: tuple[int, int] | None) -> Iterator[tuple[Examples, Indices]]:
         """Examples that are quick to reach, and which of them to take, until all have been.
 
-        With a generator, each window has runs of rows from all over the set, and is shuffled.
+        With a seed and a step, each window has runs of rows from all over the set, and is shuffled.
         """
-        return read_ahead(self._windows(rng))
+        return read_ahead(self._windows(key))
 
-    def _windows(self, rng: np.random.Generator | None) -> Iterator[tuple[Examples, Indices]]:
+    def _windows(self, key: tuple[int, int] | None) -> Iterator[tuple[Examples, Indices]]:
         examples, rows = self.examples, self.examples.rows
         run_rows, n_runs = rows.shuffling()
         runs = np.arange(-(-rows.n_rows // run_rows))
         windows = np.array_split(runs, -(-len(runs) // n_runs))
-        if rng is not None and len(windows) > 1:
-            windows = mixed_groups(len(runs), len(windows), rng)
-        for some in windows:
+        if key and len(windows) > 1:
+            windows = mixed_groups(len(runs), len(windows), np.random.default_rng(key))
+        for turn, some in enumerate(windows):
             numbers = (some[:, None] * run_rows + np.arange(run_rows)).ravel()
             numbers = examples.counted_among(numbers[numbers < rows.n_rows])
             numbers = numbers[~np.isin(numbers, self.left_out, kind="sort")]
             if len(numbers):
                 window, places = rows.window(numbers)
-                order = places if rng is None else rng.permutation(places)
+                order = _core.kernels(np.float32).shuffled(places, *key, turn) if key else places
                 yield examples if window is rows else examples.of(window, numbers), order
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _core
+from .._columns import column_statistics
 from .._estimator import Derived
 from .._input import Array, Rows, refuse_non_finite
 from .._matrices import aligned_zeros
@@ -45,7 +46,8 @@ class Parameters:
     def set_planes(self, n_planes: int) -> None:
         """Make the array writable, with that many planes; new ones start at zero."""
         old = self.array
-        if old.shape[1] != n_planes or not old.flags.writeable or old.ctypes.data % 64:
+        is_fit = old.flags.carray and _core.kernels(old.dtype).address_of(old) % 64 == 0
+        if old.shape[1] != n_planes or not is_fit:
             self.array = aligned_zeros((len(old), n_planes, old.shape[2]), old.dtype)
             n_kept = n_planes if old.shape[1] == n_planes else 1
             self.array[:, :n_kept] = old[:, :n_kept]
@@ -176,6 +178,15 @@ class Stack:
     def forget_packed_weights(self) -> None:
         """Call this whenever the parameters or the precision change."""
         self._derived = Derived()
+
+    def check_input(self, rows: Rows, weights: Array | None, n_threads: int) -> None:
+        """Refuse now the rows that training would stop at."""
+        kernels, scaling = _core.kernels(self.layers[0].dtype), self.scaling.offset_and_factor
+        is_plain = rows.in_place is not None and not (rows.is_sparse or rows.is_streamed)
+        if is_plain and kernels.are_usable_rows(kernels.Table(rows.in_place), scaling, n_threads):
+            return
+        if column_statistics(rows, weights, n_threads).largest(*scaling) >= kernels.INPUT_LIMIT:
+            raise unusable_input(rows)
 
     def _kernel_layers(self) -> list[interface.Layer]:
         layers = [layer.kernel(self.precision) for layer in self.layers]

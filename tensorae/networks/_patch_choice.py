@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._columns import column_statistics
 from .._input import Array, Rows, Shape
+from .._matrices import scaled_copy
 from ._channels import has_order
 from ._examples import Examples
 from ._geometry import LARGEST_DEFAULT_PATCH, Geometry
 from ._kernel_head import RIDGES, Trial, best_trial
-from ._patch_features import PatchFeatures, joined_codes, mirror_images
+from ._patch_features import PatchFeatures, joined_codes, mirror_images, own_columns
 from ._patches import PatchAutoencoder
 
 _SHORTEST_SIGNAL = 32
@@ -68,26 +70,30 @@ class Judge:
     ) -> Candidate:
         """One of the encoders or all of them together, and then with or without the mirror."""
         rows, n_threads = self.examples.rows, self.n_threads
-        codes = [model._features(rows, n_threads) for model in encoders]
-        best = self._try(encoders, False, np.hstack(codes))
+        codes = joined_codes(encoders, rows, n_threads)
+        best = self._try(encoders, False, codes)
         # More features gain more from more rows. So they win a near tie, and a large set untried.
         if len(encoders) > 1 and n_samples <= 4 * rows.n_rows:
-            singles = (self._try([e], False, own) for e, own in zip(encoders, codes, strict=True))
+            parts = zip(encoders, own_columns(encoders), strict=True)
+            singles = (self._try([encoder], False, codes[:, own]) for encoder, own in parts)
             single = min(singles, key=_loss)
             best = single if _NEAR_TIE * _loss(single) < _loss(best) else best
         encoders = best.features.encoders
         if mirror and (mirror != "auto" or len(encoders[0].pool_shape_) > 1):
             more = joined_codes(encoders, mirror_images(rows, encoders[0]), n_threads)
-            mirrored = self._try(encoders, True, best.codes + more)
+            mirrored = self._try(encoders, True, np.add(more, best.codes, out=more))
             best = min(best, mirrored, key=_loss) if mirror == "auto" else mirrored
         return best
 
     def loss_without_patches(self) -> float:
         """With the samples' own elements as features."""
-        flat = self.examples.rows.copy_of(slice(None))
-        centred = flat - flat.mean(axis=0, dtype=np.float64)
-        centred /= np.abs(centred).max() or 1
-        return self._trial(replace(self.examples, rows=Rows(centred.astype(np.float32)))).loss
+        rows = self.examples.rows
+        statistics, ones = column_statistics(rows, None, self.n_threads), np.ones(rows.n_columns)
+        scaling = np.stack(
+            [statistics.mean, ones / (statistics.largest(statistics.mean, ones) or 1)]
+        )
+        centred = scaled_copy(rows, scaling, np.float32, self.n_threads)[:, : rows.n_columns]
+        return self._trial(replace(self.examples, rows=Rows(centred))).loss
 
     def _try(self, encoders: list[PatchAutoencoder], is_mirrored: bool, codes: Array) -> Candidate:
         features = PatchFeatures.for_codes(encoders, is_mirrored, codes, self.n_threads)

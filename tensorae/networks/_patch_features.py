@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -81,8 +82,17 @@ def _rounded(levels: Array) -> Array:
 
 
 def joined_codes(encoders: list[PatchAutoencoder], rows: Rows, n_threads: int) -> Array:
-    codes = [encoder._features(rows, n_threads) for encoder in encoders]
-    return codes[0] if len(codes) == 1 else np.hstack(codes)
+    parts = own_columns(encoders)
+    codes = np.empty((rows.n_rows, parts[-1].stop), encoders[0]._dtype)
+    for encoder, columns in zip(encoders, parts, strict=True):
+        encoder._write_features(rows, codes[:, columns], n_threads)
+    return codes
+
+
+def own_columns(encoders: list[PatchAutoencoder]) -> list[slice]:
+    """Each encoder's, among the joined codes."""
+    edges = accumulate((encoder._n_features_out for encoder in encoders), initial=0)
+    return list(starmap(slice, pairwise(edges)))
 
 
 def mirror_images(rows: Rows, encoder: PatchAutoencoder) -> Rows:

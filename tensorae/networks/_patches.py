@@ -386,13 +386,16 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
         return features.reshape(len(features), *self.pool_shape_, len(self._biases))
 
     def _features(self, rows: Rows, n_threads: int) -> Array:
-        bank, work = self._derived.get("bank", self._bank)
         require_memory(
             rows.n_rows * self._n_features_out * self._dtype.itemsize,
             f"{self._n_features_out} features for each of {rows.n_rows} samples",
             "Pass X in parts, or use fewer filters or cells.",
         )
         out = np.empty((rows.n_rows, self._n_features_out), self._dtype)
+        return self._write_features(rows, out, n_threads)
+
+    def _write_features(self, rows: Rows, out: Array, n_threads: int) -> Array:
+        bank, work = self._derived.get("bank", self._bank)
         for span, block in rows.blocks(max(1, WORK_PER_CALL * n_threads // work)):
             if not bank.apply(self._kernels.Table(block), out[span], n_threads):
                 raise unusable_input(rows)

@@ -24,7 +24,6 @@ class Projection:
         *,
         for_sparse: bool = False,
         bias: Array | float = 0.0,
-        precision: str = "float32",
     ) -> None:
         """scaling: the offset and the factor, if any; sparse rows need one."""
         stacked = None if scaling is None else np.stack(scaling)
@@ -36,7 +35,7 @@ class Projection:
         layer = DenseLayer(weights, Parameters(1, self.n_outputs, dtype), "linear")
         layer.matrix[...], layer.bias.values[...] = matrix, bias
         self.dtype = dtype
-        self.chain = Chain([layer], [layer.kernel(precision)], stacked, for_sparse)
+        self.chain = Chain([layer], [layer.kernel("float32")], stacked, for_sparse)
 
     def apply(self, rows: Rows, n_threads: int) -> Array:
         return self.chain.apply(

@@ -29,10 +29,6 @@ class Scaling:
         """The offsets, and the inverses of the factors."""
         return np.stack([self.offset_and_factor[0], 1 / self.offset_and_factor[1]])
 
-    def largest_scaled(self, statistics: ColumnStatistics) -> float:
-        """The size of the largest of other values, once scaled."""
-        return statistics.largest(*self.offset_and_factor)
-
 
 def learn_scaling(statistics: ColumnStatistics, kind: str | None, to_unit_range: bool) -> Scaling:
     """Scale each element by its own range ("feature"), all alike ("shared"), or not at all (None).

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from .._estimator import progress
-from .._input import Array
+from .._input import Array, spans
 from ._averaging import AveragingTrainer
 from ._examples import Chosen, Examples
 from ._factored import FactoredLayer
@@ -60,7 +61,7 @@ def auto_rate(layer: DenseLayer, stack: Stack) -> float:
         return FACTORED_RATE * float(np.sqrt(np.mean(layer.factors[0] ** 2)))
     width, size = float(layer.n_inputs), 1.0
     if layer is stack.layers[0]:
-        size = float(np.sqrt(stack.scaling.mean_square)) or 1.0
+        size = math.sqrt(stack.scaling.mean_square) or 1.0
         width = max(1.0, stack.scaling.l1_norm / size)
     elif layer.reads_codes and layer.activation == "relu":
         # Its inputs are never negative, so one step shifts a unit on every row, and may kill it.
@@ -127,11 +128,8 @@ class Solver:
             self._checked(trainer.evaluate(rows))
         journal.write()
         parameters, trainer.journal = trainer.parameters, None
-        del (
-            trainer,
-            epochs,
-            journal,
-        )  # they hold the arrays that are about to be replaced, one by one
+        # They hold the arrays that are about to be replaced, one by one.
+        del trainer, epochs, journal
         for item in parameters:
             item.set_planes(1)
         stack.forget_packed_weights()
@@ -158,7 +156,7 @@ class Solver:
             trainer.stack.forget_packed_weights()
 
     def _checked(self, loss: float) -> float:
-        if not np.isfinite(loss):
+        if not math.isfinite(loss):
             raise ValueError(
                 f"Training diverged at learning_rate={self.learning_rate!r}. Lower it, or leave "
                 "learning_rate and the scaling at 'auto'."
@@ -170,9 +168,10 @@ class Solver:
     ) -> Iterator[float]:
         n_batches = trainer.count_batches(rows)
         n_total = trainer.n_steps + n_epochs * n_batches
-        for _ in range(n_epochs):
-            steps = trainer.n_steps + np.arange(n_batches)
-            yield trainer.adam_epoch(rows, adam_rates(steps, n_total, n_cooling))
+        for epochs in spans(n_epochs, max(1, 2**12 // n_batches)):  # short ones share the work
+            steps = trainer.n_steps + np.arange((epochs.stop - epochs.start) * n_batches)
+            for rates in adam_rates(steps, n_total, n_cooling).reshape(-1, n_batches):
+                yield trainer.adam_epoch(rows, rates)
 
     def _adam_until_level(self, trainer: Trainer, history: History) -> Iterator[float]:
         """Hold the rate until the validation loss levels off, then cool down on all the rows."""

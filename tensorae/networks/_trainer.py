@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -30,8 +31,7 @@ _SMALL_BATCH = 32
 _WORK_FOR_A_THREAD = 1_500_000
 
 
-@dataclass(frozen=True)
-class Regularisers:
+class Regularisers(NamedTuple):
     """One layer's noise (on its input) and penalties (on its output)."""
 
     masking: float = 0.0
@@ -157,7 +157,7 @@ class Trainer:
             self.batch_size,
             min(self.n_threads, max(1, self._step_work // _WORK_FOR_A_THREAD)),
             n_frozen=len(objective.frozen),
-            regularisers=[vars(settings) for settings in objective.regularisers],
+            regularisers=[settings._asdict() for settings in objective.regularisers],
             rate_factors=self.rate_factors,
             loss=objective.loss,
             metric=objective.metric._kernel(self.dtype),
@@ -183,12 +183,12 @@ class Trainer:
 
     def _pass(self, chosen: Chosen, action: str, key: int, rates: Array | None) -> float:
         first_step, loss, n_done = self.n_steps, 0.0, 0
-        rng = None if rates is None else np.random.default_rng([self.seed, first_step])
         if not isinstance(chosen, Stream):
-            order = chosen if rng is None else rng.permutation(chosen)
-            return self._run_batches(self.examples, order, action, key, rates)
+            if rates is not None:
+                chosen = _core.kernels(self.dtype).shuffled(chosen, self.seed, first_step)
+            return self._run_batches(self.examples, chosen, action, key, rates)
         n_rows, n_batches = len(chosen), self.count_batches(chosen)
-        for examples, order in chosen.windows(rng):
+        for examples, order in chosen.windows(None if rates is None else (self.seed, first_step)):
             # A window has whole batches, so a few more in all: it finds its rates by its place.
             start = n_done * n_batches // n_rows
             steps = np.minimum(start + np.arange(self.count_batches(order)), n_batches - 1)
@@ -215,11 +215,14 @@ class Trainer:
         rows, weights, labels = examples.rows, examples.weights, examples.labels
         n_batches = -(-len(order) // self.batch_size)
         # Batches of equal size: a short last one would take a full step on a noisy gradient.
-        edges = np.arange(n_batches + 1) * len(order) // n_batches
-        shares = np.ones(len(order)) if weights is None else weights[order]
+        edges = np.arange(0, (n_batches + 1) * len(order), len(order)) // n_batches
         # A step follows its own batch's mean loss; otherwise batches add up to the mean.
         scale = n_batches if action == "adam" else share
-        shares = (shares / shares.sum() * scale).astype(self.dtype)
+        shares = np.empty(len(order), self.dtype)
+        if weights is None:
+            shares.fill(scale / len(order))
+        else:
+            shares[:] = (own := weights[order]) / own.sum() * scale
 
         rows_per_call = rows.block_rows(WORK_PER_CALL // self._step_work * self.batch_size)
         calls = [*range(0, n_batches, max(1, rows_per_call // self.batch_size)), n_batches]
@@ -227,25 +230,25 @@ class Trainer:
         for first, last in pairwise(calls):
             span = slice(edges[first], edges[last])
             block, places = rows.take(order[span])
-            losses = self._kernel.run(
+            loss = self._kernel.run(
                 self._table_of(block),
                 places,
                 shares[span],
                 None if labels is None else labels[order[span]],
-                edges[first : last + 1] - edges[first],
+                edges[first : last + 1],
                 action,
                 key,
                 noisy=action != "evaluate" or labels is None,
                 rates=None if rates is None else rates[first:last],
                 steps_done=first if action == "evaluate" else self.n_steps,
             )
-            loss = float(losses.sum())
-            if not np.isfinite(loss):
+            if not math.isfinite(loss):
                 return np.nan
             total += loss
             if action != "evaluate":
                 self.n_steps += last - first
-                self._keep_precise(loss / max(float(shares[span].sum()), 1e-30))
+                weight = scale if len(calls) == 2 else float(shares[span].sum())
+                self._keep_precise(loss / max(weight, 1e-30))
         return total / scale
 
     def _keep_precise(self, loss: float) -> None:

@@ -12,7 +12,7 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -20,8 +20,9 @@ from typing import Any, TypeVar
 import numpy as np
 from tqdm.auto import tqdm
 
+from .. import _core
 from .._input import Array, Shape
-from .._runtime import require_memory, serial_blas
+from .._runtime import require_memory, serial_blas, worker_threads
 from ._files import File
 
 T = TypeVar("T")
@@ -152,7 +153,7 @@ def _start_pool(
     """A function that starts the job on a batch. The pool ends with the stack."""
     n_bytes = sum(file.n_bytes + _OPENING_IN_BYTES for batch in batches for file in batch)
     if n_bytes < _BYTES_WORTH_A_FORK or not _may_fork():
-        threads = ThreadPoolExecutor(n_workers)
+        threads = worker_threads(n_workers)
         stack.callback(threads.shutdown, cancel_futures=True)
         return lambda number: threads.submit(job, number)
     processes = ProcessPoolExecutor(n_workers, multiprocessing.get_context("fork"), _adopt, (job,))
@@ -185,6 +186,7 @@ def _may_fork() -> bool:
 def _adopt(job: Job) -> None:
     global _inherited_job
     _inherited_job = job
+    _core.unbind()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C, and ends its workers
     threading.Thread(target=_end_with_parent, daemon=True).start()
 

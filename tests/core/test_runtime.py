@@ -136,10 +136,24 @@ def test_the_default_thread_count_follows_the_affinity_and_the_quota(monkeypatch
         assert thread_count(None) == 1
     finally:
         os.sched_setaffinity(0, allowed)
-    _runtime._count_cpus.cache_clear()
+    _runtime._allowed_cpus.cache_clear()
     monkeypatch.setattr("joblib.externals.loky.backend.context._cpu_count_cgroup", lambda n: 1)
     assert thread_count(None) == 1
-    _runtime._count_cpus.cache_clear()
+    _runtime._allowed_cpus.cache_clear()
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+@pytest.mark.parametrize("first", ["sklearn", "tensorae"])
+def test_binding_threads_to_cores_leaves_us_all_of_them(first):
+    program = f"""
+import os, {first}, tensorae
+from tensorae._runtime import thread_count, worker_threads
+print(thread_count(None), len(worker_threads(1).submit(os.sched_getaffinity, 0).result()))
+"""
+    said = subprocess.check_output(
+        [sys.executable, "-c", program], env={**os.environ, "OMP_PROC_BIND": "true"}
+    )
+    assert list(map(int, said.split())) == [thread_count(None), len(os.sched_getaffinity(0))]
 
 
 def test_ctrl_c_does_not_wait_for_a_long_decomposition(rng, monkeypatch):

@@ -146,10 +146,10 @@ def test_rows_without_weight_play_no_part_in_a_patch_classifier(rng):
 def test_the_gaussian_kernel_of_bytes(variant, rng):
     centres, X = rng.integers(256, size=(70, 601), dtype=np.uint8), 255 * rng.random((9, 601), "f")
     spread = np.square(centres - centres.mean(axis=0)).sum(axis=1).mean()
-    want = np.exp(-cdist(centres, X, "sqeuclidean") / (4 * spread))
+    want = np.exp(-cdist(X, centres, "sqeuclidean") / (4 * spread))
     kernel = _kernel_head.GaussianKernel(centres)
-    assert np.abs(kernel.columns(X, 2) - want).max() < 2e-5
-    assert np.abs(kernel.columns(X[4:5], 1) - kernel.columns(X, 2)[:, 4:5]).max() < 1e-7
+    assert np.abs(kernel.rows(X, 2) - want).max() < 2e-5
+    assert np.abs(kernel.rows(X[4:5], 1) - kernel.rows(X, 2)[4:5]).max() == 0
 
 
 def test_the_kernel_head_is_ridge_regression_and_its_trial_leaves_rows_out(rng, monkeypatch):

@@ -88,7 +88,7 @@ def test_defaults_follow_the_shape(shape, patch, pool, rng):
 
 def test_a_second_model_takes_the_firsts_filters_for_channels(rng):
     X = gaussian_filter(rng.normal(size=(40, 24, 24)), (0, 2, 2))
-    maps = PatchAutoencoder(4, 16, 9, n_epochs=1).fit(X).encode(X)
+    maps = PatchAutoencoder(4, 16, 9, n_epochs=1, random_state=0).fit(X).encode(X)
     assert PatchAutoencoder(n_filters=8, n_epochs=1).fit(maps).patch_shape_ == (3, 3, 16)
 
 

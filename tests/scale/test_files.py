@@ -125,7 +125,7 @@ def test_an_epoch_takes_each_row_once_from_all_over_the_file(small_windows, rng,
     training, held = Examples(as_rows(in_hdf5(X, tmp_path)), weights).split(0.1, seed=0)
     seen = []
     for stream in training, held:
-        for window, order in stream.windows(rng):
+        for window, order in stream.windows((0, 0)):
             numbers = window.rows.copy_of(order)[:, 0].astype(int)
             assert np.array_equal(window.weights[order], weights[numbers])
             assert np.ptp(numbers[:128]) > 8000
