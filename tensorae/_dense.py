@@ -34,7 +34,7 @@ def falling_eigenpairs(lower: Array) -> tuple[Array, Array]:
 def largest_eigenpairs(lower: Array, k: int) -> tuple[Array, Array]:
     """The first k of `falling_eigenpairs`."""
     n = len(lower)
-    if 4 * k + 30 < n <= QUICK_UP_TO:
+    if 7 * k < n <= QUICK_UP_TO:
         # Little work space means narrow blocks, which suit a small matrix.
         values, vectors, n_found, _, failure = dsyevx(
             lower, range="I", il=n - k + 1, lower=1, lwork=12 * n

@@ -13,7 +13,7 @@ from cython.parallel cimport prange, threadid
 from libc.math cimport INFINITY, NAN, copysign, exp, fabs, frexp, ldexp, log, pow, sqrt
 from libc.stdint cimport (
     int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t)
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove, memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 import math
@@ -48,6 +48,7 @@ include "pairs.pxi"
 include "gaussians.pxi"
 include "screening.pxi"
 include "cells.pxi"
+include "winners.pxi"
 include "search.pxi"
 include "sparse_search.pxi"
 include "ranking.pxi"

@@ -5,75 +5,104 @@
 # second depends on whether the two rows are shifted against each other, so rows are of two kinds.
 
 cdef enum:
-    PIECE = 128  # elements of one row of prototypes, in a task
+    STRIP = PADDING // LANES  # vectors: the elements that are smoothed at a time
+    ROWS_IN_A_TASK = 4
 
 cdef struct UpdateJob:
     Py_ssize_t n_rows, n_columns, n_kinds, n_elements
     const double* down   # [source row - target row], from its middle
     const double* along  # the same for columns, for each target kind - source kind
-    const real* sums
-    const real* masses
-    Py_ssize_t stride, mass_stride
+    const real* values   # first the masses, then the sums
+    Py_ssize_t stride
+    real* masses         # smoothed
+    Py_ssize_t mass_stride
     const double* lowest
     const double* highest
     const double* old
-    double* moved
+    double* moved        # NULL while the masses are smoothed
 
 
 cdef inline void add_weighted(vec* totals, const double* weights, const real* values,
+                              Py_ssize_t to_other_weights, Py_ssize_t to_other_values,
                               Py_ssize_t stride, Py_ssize_t first, Py_ssize_t n,
                               Py_ssize_t step) noexcept nogil:
-    """PADDING elements of every step-th row. Weights of zero are far off, and skipped."""
+    """Two sums of a strip of every step-th row. Weights of zero are far off, and skipped."""
     cdef Py_ssize_t i, v
     for i from first <= i < n by step:
-        if weights[i]:
-            for v in range(PADDING // LANES):
+        if weights[i] + weights[i + to_other_weights] > 0:
+            for v in range(STRIP):
                 totals[v] += splat(weights[i]) * load(values + i * stride + v * LANES)
+                totals[STRIP + v] += splat(weights[i + to_other_weights]) * load(
+                    values + to_other_values + i * stride + v * LANES)
 
 
-cdef void smooth_row(const UpdateJob* u, Py_ssize_t row, const real* values, Py_ssize_t stride,
-                     real* spread, real* out) noexcept nogil:
-    """PADDING elements for each node of that row."""
-    cdef Py_ssize_t kind, column, v, n = u.n_columns
-    cdef vec totals[PADDING]
+cdef inline void empty_into(real* out, Py_ssize_t to_other, vec* totals) noexcept nogil:
+    cdef Py_ssize_t v
+    for v in range(STRIP):
+        store(out + v * LANES, totals[v])
+        store(out + to_other * PADDING + v * LANES, totals[STRIP + v])
+        totals[v] = totals[STRIP + v] = splat(0)
+
+
+cdef void smooth_row(const UpdateJob* u, Py_ssize_t row, const real* values, real* spread,
+                     real* out) noexcept nogil:
+    """A strip for each node of that row, two nodes at a time."""
+    cdef Py_ssize_t kind, column, other, v, n = u.n_columns
+    cdef vec totals[2 * STRIP]
     cdef const double* along
+    for v in range(2 * STRIP):
+        totals[v] = splat(0)
     for kind in range(u.n_kinds):
-        for column in range(n):
-            for v in range(PADDING // LANES):
-                totals[v] = splat(0)
-            add_weighted(totals, u.down - row, values + column * stride, n * stride,
-                         kind, u.n_rows, u.n_kinds)
-            for v in range(PADDING // LANES):
-                store(spread + (kind * n + column) * PADDING + v * LANES, totals[v])
-    for column in range(n):
-        for v in range(PADDING // LANES):
-            totals[v] = splat(0)
+        for column in range(0, n, 2):
+            other = column + 1 < n
+            add_weighted(totals, u.down - row, values + column * u.stride, 0, other * u.stride,
+                         n * u.stride, kind, u.n_rows, u.n_kinds)
+            empty_into(spread + (kind * n + column) * PADDING, other, totals)
+    for column in range(0, n, 2):
+        other = column + 1 < n
         for kind in range(u.n_kinds):
-            along = u.along + (row % u.n_kinds - kind + u.n_kinds - 1) * (2 * n - 1)
-            add_weighted(totals, along - column, spread + kind * n * PADDING, PADDING, 0, n, 1)
-        for v in range(PADDING // LANES):
-            store(out + column * PADDING + v * LANES, totals[v])
+            along = u.along + (row % u.n_kinds - kind + u.n_kinds - 1) * (2 * n - 1) - column
+            add_weighted(totals, along, spread + kind * n * PADDING, -other, 0, PADDING, 0, n, 1)
+        empty_into(out + column * PADDING, other, totals)
 
 
-cdef void move_piece(void* job, Py_ssize_t task, real* scratch) noexcept nogil:
+cdef inline void move_node(const UpdateJob* u, Py_ssize_t node, Py_ssize_t start, const real* sums,
+                           const real* masses) noexcept nogil:
+    """One that no sample reaches stays where it is. Clipping only undoes rounding."""
+    cdef Py_ssize_t j, at = node * u.n_elements + start, n = u.n_elements - start
+    cdef vec mean
+    for j from 0 <= j < min(<Py_ssize_t>PADDING, n // LANES * LANES) by LANES:
+        mean = smaller(larger(load(sums + j) / load(masses + j), load(<real*>u.lowest + start + j)),
+                       load(<real*>u.highest + start + j))
+        store(<real*>u.moved + at + j,
+              choose(less(splat(1e-290), load(masses + j)), mean, load(<real*>u.old + at + j)))
+    for j in range(n // LANES * LANES, min(<Py_ssize_t>PADDING, n)):
+        u.moved[at + j] = u.old[at + j]
+        if masses[j] > 1e-290:
+            u.moved[at + j] = min(max(sums[j] / masses[j], u.lowest[start + j]),
+                                  u.highest[start + j])
+
+
+cdef void smooth_strip(void* job, Py_ssize_t task, real* scratch) noexcept nogil:
     cdef const UpdateJob* u = <UpdateJob*>job
-    cdef Py_ssize_t row = task % u.n_rows, first = task // u.n_rows * PIECE, n = u.n_columns
-    cdef Py_ssize_t start, column, j, at
-    cdef real* sums = scratch + 2 * n * PADDING
-    cdef real* masses = sums + n * PADDING
-    cdef double mass, mean
-    for start from first <= start < min(first + PIECE, u.n_elements) by PADDING:
-        smooth_row(u, row, u.sums + start, u.stride, scratch, sums)
-        if start == first or u.mass_stride > PADDING:
-            smooth_row(u, row, u.masses + start % u.mass_stride, u.mass_stride, scratch, masses)
+    cdef Py_ssize_t n_bands = ceil_div(u.n_rows, ROWS_IN_A_TASK), n = u.n_columns, row, column
+    cdef Py_ssize_t start = task // n_bands * PADDING, first = task % n_bands * ROWS_IN_A_TASK
+    cdef real* out = scratch + 2 * n * PADDING
+    cdef real* masses
+    for row in range(first, min(first + ROWS_IN_A_TASK, u.n_rows)):
+        smooth_row(u, row, u.values + start, scratch, out)
         for column in range(n):
-            at = (row * n + column) * u.n_elements + start
-            # A node that no sample reaches stays where it is. Clipping only undoes rounding.
-            for j in range(min(<Py_ssize_t>PADDING, u.n_elements - start)):
-                mass = masses[column * PADDING + j]
-                mean = min(max(sums[column * PADDING + j] / mass, u.lowest[start + j]),
-                           u.highest[start + j])
-                u.moved[at + j] = mean if mass > 1e-290 else u.old[at + j]
+            masses = u.masses + (row * n + column) * u.mass_stride + start % u.mass_stride
+            if u.moved:
+                move_node(u, row * n + column, start, out + column * PADDING, masses)
+            else:
+                memcpy(masses, out + column * PADDING, PADDING * sizeof(real))
+
+
+cdef int smooth_strips(const Team* team, UpdateJob* u, Py_ssize_t width) except -1:
+    return run_long_tasks(
+        team, smooth_strip, u, ceil_div(u.n_rows, ROWS_IN_A_TASK) * ceil_div(width, PADDING),
+        2.0 * u.n_rows * u.n_columns * (u.n_rows + u.n_columns) * width)
 
 
 cdef const double* gaussians_of(Arena arena, const double* squares, Py_ssize_t n,
@@ -109,8 +138,10 @@ def move_prototypes(const double[::1] down, const double[:, ::1] along, double r
         n_rows=n_rows, n_columns=n_columns, n_kinds=(along.shape[0] + 1) // 2, n_elements=n,
         down=gaussians_of(arena, &down[0], len(down), radius) + n_rows - 1,
         along=gaussians_of(arena, &along[0, 0], n_along, radius) + n_columns - 1,
-        sums=&sums[0, 0], masses=&masses[0, 0], stride=sums.shape[1], mass_stride=masses.shape[1],
-        lowest=&lowest[0], highest=&highest[0], old=&old[0, 0], moved=&moved[0, 0])
-    cdef double cost = 4.0 * n_rows * n_columns * (n_rows + n_columns) * (n + PADDING)
-    cdef Team team = new_team(arena, n_threads, 4 * n_columns * PADDING, cost)
-    run_long_tasks(&team, move_piece, &job, n_rows * ceil_div(n, PIECE), cost)
+        values=&masses[0, 0], stride=masses.shape[1],
+        masses=arena.reals(len(masses) * masses.shape[1]), mass_stride=masses.shape[1],
+        lowest=&lowest[0], highest=&highest[0], old=&old[0, 0], moved=NULL)
+    cdef Team team = new_team(arena, n_threads, 3 * n_columns * PADDING)
+    smooth_strips(&team, &job, min(n, masses.shape[1]))
+    job.values, job.stride, job.moved = &sums[0, 0], sums.shape[1], &moved[0, 0]
+    smooth_strips(&team, &job, n)

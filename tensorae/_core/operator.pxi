@@ -55,7 +55,7 @@ cdef class Operator:
                 self.row_size /= 2
         if IS_FLOAT32 or not fits:
             raise ValueError("the matrix does not match its description")
-        self.team = new_team(self.arena, n_threads, 2 * ROWS_AT_ONCE * d.stride)
+        self.team = new_team(self.arena, n_threads, ROWS_AT_ONCE * d.stride)
         self.partial_sums = <double*>self.arena.reals(self.parts_for(self.n_rows) * d.stride)
 
     cdef deal_rows(self, SparseMatrix matrix):
@@ -121,69 +121,109 @@ cdef class Operator:
                 add_parts(&self.team, &d.y)
 
 
-cdef inline void sweep(const OperatorData* d, const real* a, Py_ssize_t row, int n_new,
-                       const real* earlier, int n_earlier, vec* u, real* y) noexcept nogil:
+cdef inline void sweep_vector(const Usual* a, int n_new, const Usual* earlier, int n_earlier,
+                              Py_ssize_t stride, Scaling s, Py_ssize_t j, ivec counts,
+                              const real* x, vec* sums, const vec* u, real* y) noexcept nogil:
+    cdef vec total = splat(0)
+    cdef int r
+    for r in range(n_new):
+        sums[r] += scaled_vector(a + r * stride + j, s, j, False) * keep(counts, load(x + j))
+    for r in range(n_earlier):
+        total += u[r] * scaled_vector(earlier + r * stride + j, s, j, False)
+    if n_earlier:
+        store(y + j, load(y + j) + keep(counts, total))
+
+
+cdef inline void sweep(const OperatorData* d, const Usual* a, int n_new, const Usual* earlier,
+                       int n_earlier, Py_ssize_t stride, Scaling s, Py_ssize_t row, vec* u,
+                       real* y) noexcept nogil:
     """Add earlier rows times u to y, and then leave in u that of the rows at a, from this row on.
 
     In one loop, the rows that come from memory overlap with those that are in cache.
     """
-    cdef Py_ssize_t j, stride = d.stride, n = d.n_columns
+    cdef Py_ssize_t j, n = max(<Py_ssize_t>LANES, d.n_columns), whole = n // LANES * LANES
     cdef const real* x = d.x
     cdef vec sums[ROWS_AT_ONCE]
     cdef vec weights[ROWS_AT_ONCE]
-    cdef vec total
     cdef int r
     for r in range(ROWS_AT_ONCE):
         sums[r], weights[r] = splat(0), u[r]
-    for j from 0 <= j < n by LANES:
-        for r in range(n_new):
-            sums[r] += load(a + r * stride + j) * load(x + j)
-        if n_earlier:
-            total = load(y + j)
-            for r in range(n_earlier):
-                total += weights[r] * load(earlier + r * stride + j)
-            store(y + j, total)
+    for j from 0 <= j < whole by LANES:
+        sweep_vector(a, n_new, earlier, n_earlier, stride, s, j, splat_int(-1), x, sums, weights, y)
+    if whole < n:  # the last vector overlaps the one before
+        sweep_vector(a, n_new, earlier, n_earlier, stride, s, n - LANES,
+                     less_int(splat_int(whole - n + LANES - 1), lane_numbers()), x, sums, weights,
+                     y)
     for r in range(n_new):
         u[r] = splat(lane_sum(sums[r]) + (d.u[row + r] if d.adds_to_u else 0))
         if d.u:
             d.u[row + r] = first_lane(u[r])
 
 
-cdef inline void apply_dense_rows(const OperatorData* d, Py_ssize_t first, Py_ssize_t last, int n,
-                                  real* y, real* scratch) noexcept nogil:
-    """n rows at a time."""
-    cdef const real* a
-    cdef const real* earlier = NULL
+cdef inline void apply_dense_rows(const OperatorData* d, const Usual* rows, Py_ssize_t stride,
+                                  Scaling s, Py_ssize_t first, Py_ssize_t last, int n,
+                                  real* y) noexcept nogil:
+    """n rows at a time. `rows` points at the first."""
+    cdef const Usual* earlier = NULL
     cdef vec u[ROWS_AT_ONCE]
     cdef Py_ssize_t row, r
     memset(u, 0, sizeof(u))
     for row from first <= row < last by n:
-        if d.padded_rows:
-            a = d.padded_rows + row * d.stride
-        else:
-            a = scratch + (n * d.stride if earlier == scratch else 0)
-            read_padded(d.rows, row, n, d.scaling, <real*>a, d.stride)
         if not d.x:
             for r in range(n):
                 u[r] = splat(d.u[row + r])
-            sweep(d, NULL, row, 0, a, n, u, y)
+            sweep(d, rows, 0, rows, n, stride, s, row, u, y)
         elif earlier:
-            sweep(d, a, row, n, earlier, n, u, y)
+            sweep(d, rows, n, earlier, n, stride, s, row, u, y)
         else:
-            sweep(d, a, row, n, NULL, 0, u, y)
-        earlier = a if d.x and y else NULL
+            sweep(d, rows, n, rows, 0, stride, s, row, u, y)
+        earlier, rows = rows if d.x and y else NULL, rows + n * stride
     if earlier:
-        sweep(d, NULL, last, 0, earlier, n, u, y)
+        sweep(d, earlier, 0, earlier, n, stride, s, last, u, y)
+
+
+cdef inline void apply_dense_range(const OperatorData* d, const Usual* rows, Py_ssize_t stride,
+                                   Scaling s, Py_ssize_t first, Py_ssize_t last,
+                                   real* y) noexcept nogil:
+    cdef Py_ssize_t rest = last - (last - first) % ROWS_AT_ONCE
+    apply_dense_rows(d, rows, stride, s, first, rest, ROWS_AT_ONCE, y)
+    apply_dense_rows(d, rows + (rest - first) * stride, stride, s, rest, last, 1, y)
+
+
+cdef void apply_padded_rows(const OperatorData* d, const real* rows, Py_ssize_t first,
+                            Py_ssize_t last, real* y) noexcept nogil:
+    apply_dense_range(d, <const double*>rows, d.stride, uniform_scaling(1), first, last, y)
+
+
+cdef void apply_in_place(const OperatorData* d, const Usual* table, Py_ssize_t first,
+                         Py_ssize_t last, real* y) noexcept nogil:
+    cdef Py_ssize_t stride = d.rows.row_stride // <Py_ssize_t>sizeof(Usual)
+    if d.scaling.offset:  # it always has one; the test spares the loops theirs
+        apply_dense_range(d, table + first * stride, stride, d.scaling, first, last, y)
 
 
 cdef void apply_dense_part(void* job, Py_ssize_t part, real* scratch) noexcept nogil:
     cdef const OperatorData* d = <OperatorData*>job
-    cdef Py_ssize_t first = part_start(d.n_rows, ROWS_AT_ONCE, d.y.n, part)
+    cdef const RowData* rows = d.rows
+    cdef Py_ssize_t row, n, first = part_start(d.n_rows, ROWS_AT_ONCE, d.y.n, part)
     cdef Py_ssize_t last = part_start(d.n_rows, ROWS_AT_ONCE, d.y.n, part + 1)
-    cdef Py_ssize_t rest = last - (last - first) % ROWS_AT_ONCE
     cdef real* y = <real*>clear_part(&d.y, part) if d.y.total else NULL
-    apply_dense_rows(d, first, rest, ROWS_AT_ONCE, y, scratch)
-    apply_dense_rows(d, rest, last, 1, y, scratch)
+    if IS_FLOAT32:
+        return
+    cdef bint is_wide = d.n_columns >= LANES
+    if d.padded_rows:
+        apply_padded_rows(d, d.padded_rows + first * d.stride, first, last, y)
+    elif is_wide and rows.type == UINT8 and rows.column_stride == 1:
+        apply_in_place(d, <const uint8_t*>rows.data, first, last, y)
+    elif is_wide and rows.type == FLOAT32 and rows.column_stride == 4:
+        apply_in_place(d, <const float*>rows.data, first, last, y)
+    elif is_wide and rows.type == FLOAT64 and rows.column_stride == 8:
+        apply_in_place(d, <const double*>rows.data, first, last, y)
+    else:
+        for row from first <= row < last by ROWS_AT_ONCE:
+            n = min(<Py_ssize_t>ROWS_AT_ONCE, last - row)
+            read_padded(rows, row, n, d.scaling, scratch, d.stride)
+            apply_padded_rows(d, scratch, row, row + n, y)
 
 
 cdef inline void apply_lower_rows(const OperatorData* d, Py_ssize_t row, int n_rows,

@@ -56,6 +56,7 @@ cdef extern from "tile.h" nogil:
     doubles zero_for_nan(doubles v)
     double sum_of_doubles(doubles v)
 
+    vec to_reals(ivec v)
     vec load_floats(const float* p)
     vec load_bytes(const uint8_t* p)
     vec doubles_to_reals(doubles low, doubles high)

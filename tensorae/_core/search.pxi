@@ -4,6 +4,9 @@
 # that cell could be within `reach` times the radius. A reach of 1 is exact. With one cell, this is
 # a plain exhaustive search.
 
+cdef enum:
+    MEASURED_ROWS = 16  # that are read at a time
+
 cdef struct SearchTask:
     Py_ssize_t first, n_rows, home  # its rows are order[first:first + n_rows]
 
@@ -12,13 +15,14 @@ cdef struct SearchJob:
     Results results
     const RowData* sketches
     double reach
+    bint seeks_clear_winners
     Py_ssize_t task_rows
     Py_ssize_t* order
     SearchTask* tasks
 
 cdef struct Workspace:
     double* scaling    # from the rows to the points' scale, less the home centre
-    double* exact      # one query
+    double* exact      # one query, or MEASURED_ROWS
     real* centred      # the task's queries, so scaled
     real* shifted      # those that visit a cell, less its centre
     real* directions   # from the home centre to each other one
@@ -26,6 +30,7 @@ cdef struct Workspace:
     real* walls        # how far along its direction each cell begins
     real* radii        # of their bounding balls
     real* lists
+    Podium* podiums
     real slack
     uint64_t* visitors  # FLAG_WORDS per cell, a bit per query
     SparseRows sparse  # the queries, or their gaps
@@ -54,13 +59,16 @@ cdef class DenseIndex(Cells):
         if not n_rows:
             return found
         if ((d.kind == SPARSE_ROWS and not queries.rows.starts)
-                or (homes is not None and homes.shape[0] != n_rows)):
+                or (d.n_cells > 1 if homes is None else homes.shape[0] != n_rows)):
             raise ValueError("the queries do not match the index")
         if d.kind == SKETCHED:
             if (sketches is None or sketches.rows.n_columns != d.n_columns
                     or sketches.rows.n_rows != n_rows or k != 1):
                 raise ValueError("the sketches do not match the queries")
             job.sketches = &sketches.rows
+
+        job.seeks_clear_winners = (k == 1 and d.kind == COMPLETE and homes is None
+                                   and d.n_columns <= SHORT_ROW and d.n_points < 2**24)
 
         # Few enough rows to stay in cache, and to give each thread the same number of tasks.
         cdef Py_ssize_t width = d.n_columns + query_size(k)
@@ -122,7 +130,9 @@ cdef Py_ssize_t lay_out(const SearchJob* job, real* scratch, Workspace* w) noexc
         w.exact = NULL
         return used
     w.scaling = <double*>carve(scratch, &used, 4 * d.n_columns * sizeof(double))
-    w.exact = <double*>carve(scratch, &used, d.measured_stride * sizeof(double))
+    w.exact = <double*>carve(scratch, &used, d.measured_stride * sizeof(double) * (
+        MEASURED_ROWS if job.seeks_clear_winners else 1))
+    w.podiums = <Podium*>carve(scratch, &used, n * job.seeks_clear_winners * sizeof(Podium))
     w.centred = <real*>carve(scratch, &used, n * row_bytes)
     w.shifted = <real*>carve(scratch, &used, (n + 1) * row_bytes)
     w.directions = <real*>carve(scratch, &used, d.n_cells * row_bytes)
@@ -201,10 +211,38 @@ cdef void read_dense_queries(const SearchJob* job, Workspace* w, Py_ssize_t n_ro
             read_row(rows, w.queries[i].row, scaling, w.centred + i * stride)
     else:
         read_padded(rows, w.queries[0].row, n_rows, scaling, w.centred, stride)
+    for i in range(n_rows if d.kind == WITH_GAPS else 0):
+        list_gaps(w.centred + i * stride, n, w.sparse, i)
+    cdef Block block = Block(by_rows(w.centred, stride), n_rows, n)
+    for i from 0 <= i < n_rows by LANES:
+        store(w.lengths + i, squared_lengths(&block, i))
+
+
+cdef Py_ssize_t settle_clear_winners(SearchJob* job, Workspace* w, Py_ssize_t n_rows,
+                                     real* scratch) noexcept nogil:
+    """Of rows that follow each other. The others move to the front; returns their number."""
+    cdef const IndexData* d = job.index
+    cdef Results* results = &job.results
+    cdef Py_ssize_t i, point, first = w.queries[0].row, n_left = 0, stride = padded(d.n_columns)
+    cdef real winners[MOST_QUERIES]
+    find_clear_winners(d, w.centred, w.lengths, n_rows, w.podiums, winners, scratch)
+    memset(w.exact, 0, MEASURED_ROWS * d.exact_stride * sizeof(double))
     for i in range(n_rows):
-        if d.kind == WITH_GAPS:
-            list_gaps(w.centred + i * stride, n, w.sparse, i)
-        w.lengths[i] = dot(w.centred + i * stride, w.centred + i * stride, n)
+        if results.needs_distances and i % MEASURED_ROWS == 0:
+            read_scaled(results.rows, first + i, min(<Py_ssize_t>MEASURED_ROWS, n_rows - i),
+                        uniform_scaling(results.factor), w.exact, d.exact_stride)
+        point = results.ids[first + i] = <Py_ssize_t>winners[i]
+        if point < 0:
+            memmove(w.centred + n_left * stride, w.centred + i * stride, stride * sizeof(real))
+            w.queries[n_left].row, w.lengths[n_left] = first + i, w.lengths[i]
+            n_left += 1
+        elif results.needs_distances:
+            results.distances[first + i] = results.unit * sqrt(squared_distance(
+                w.exact + i % MEASURED_ROWS * d.exact_stride, d.points + point * d.exact_stride,
+                d.n_columns, False))
+        else:
+            results.distances[first + i] = INFINITY
+    return n_left
 
 
 cdef void screen_cell(const IndexData* d, const Cell* cell, Screen* screen, const Workspace* w,
@@ -302,17 +340,22 @@ cdef void search_task(void* job_pointer, Py_ssize_t number, real* scratch) noexc
         measure=measure_complete, points=d, x=w.exact, must_read_x=w.exact != NULL, squared_norm=0,
         first_point=0, start_scores=NULL, longest=0, queries=&w.listed[0], lengths=&w.lengths[0])
     for i in range(task.n_rows):
-        w.listed[i] = w.queries + i
-        start_query(w.queries + i, &job.results,
-                    job.order[task.first + i] if job.order else task.first + i,
-                    w.lists + i * query_size(job.results.k))
+        w.queries[i].row = job.order[task.first + i] if job.order else task.first + i
     if d.kind == SPARSE_ROWS:
         screen.measure = measure_sparse_row
         read_sparse_queries(job, &w, task.n_rows)
     else:
         screen.measure = measure_with_gaps if d.kind == WITH_GAPS else measure_complete
         read_dense_queries(job, &w, task.n_rows, d.centres + task.home * d.exact_stride)
+    if job.seeks_clear_winners:
+        task.n_rows = settle_clear_winners(job, &w, task.n_rows, scratch)
+        if not task.n_rows:
+            return
 
+    for i in range(task.n_rows):
+        w.listed[i] = w.queries + i
+        start_query(w.queries + i, &job.results, w.queries[i].row,
+                    w.lists + i * query_size(job.results.k))
     screen_cell(d, d.cells + task.home, &screen, &w, w.centred, task.n_rows, scratch)
     if d.n_cells > 1:
         choose_visitors(job, &w, task.home, task.n_rows, scratch)

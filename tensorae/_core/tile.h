@@ -86,7 +86,7 @@ PRIMITIVE void tile_of_size(Format format, int n_rows, int n_vectors, const Tile
             real *place = out + r * out_stride + v * LANES;
             vec before = start ? load(start + r * start_stride + column + v * LANES) : splat(0);
             if (format == INT16) {
-                vec scaled = integers_to_reals(sums[r][v]) * load(right_units + v * LANES);
+                vec scaled = to_reals((ivec)sums[r][v]) * load(right_units + v * LANES);
                 store(place, add_product(before, scaled, splat(left_units[r])));
             } else {
                 store(place, before + sums[r][v]);

@@ -214,6 +214,8 @@ PRIMITIVE double sum_of_doubles(doubles v) {
 
 /* ---- LANES numbers of another type, as reals ---- */
 
+PRIMITIVE vec to_reals(ivec v) { return __builtin_convertvector(v, vec); }
+
 PRIMITIVE vec load_floats(const float *p) {
     float __attribute__((vector_size(4 * LANES))) v;
     memcpy(&v, p, sizeof v);
@@ -263,8 +265,6 @@ PRIMITIVE vec pair_int16(vec low, vec high) {
 PRIMITIVE vec pair_bfloat16(vec low, vec high) {
     return (vec)((((bitvec)low + 0x8000) >> 16) | (((bitvec)high + 0x8000) & 0xffff0000));
 }
-
-PRIMITIVE vec integers_to_reals(vec sum) { return __builtin_convertvector((ivec)sum, vec); }
 
 /* ---- The tile's three multiply-adds ----
  *

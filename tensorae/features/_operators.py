@@ -116,13 +116,14 @@ class DenseMatrix(StoredMatrix):
         self.rows, self.offset, self.factor = rows, offset, factor
         self.n_rows, self.n_columns = rows.n_rows, rows.n_columns
         self.squared_norm, self.n_threads, self.statistics = squared_norm, n_threads, statistics
-        self._is_small = self.n_rows * self.n_columns <= _CACHED_ELEMENTS
 
     @cached_property
     def _kernel(self) -> Operator:
         kernels, table = _core.kernels(np.float64), self.rows.in_place
         scaling = np.stack([self.offset, self.factor])
-        if self._is_small:  # converting would be half of a pass
+        if (
+            self.n_rows * self.n_columns <= _CACHED_ELEMENTS
+        ):  # converting would be a good part of each pass
             scaled = scaled_copy(self.rows, scaling, np.float64, self.n_threads)
             return kernels.Operator(scaled, self.n_columns, self.n_threads)
         if table is None or table.strides[1] != table.itemsize:  # many passes repay one copy
@@ -148,7 +149,7 @@ class DenseMatrix(StoredMatrix):
         # In float64, the tile does half of A'A at 14 times the rate of a product with a vector.
         rate = 14 * (3 if self._byte_grid else 2 if dtype == np.float32 else 1)
         cost = self.n_columns * (self.n_rows / rate + n_steps / 2)
-        return cost < n_steps * self.n_rows * (1 if self._is_small else 2)
+        return cost < n_steps * self.n_rows
 
     def gram(self, dtype: _core.FloatType) -> Array:
         if (grid := self._byte_grid) is None:

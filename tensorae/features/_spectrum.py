@@ -11,6 +11,7 @@ import math
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from .. import _core
 from .._dense import largest_eigenpairs
@@ -41,7 +42,7 @@ def leading_eigenpairs(
     n, n_known = len(pieces), int(pieces.max()) + 1
     width = -(-(n_known + k + max(_FEWEST_SPARE, k // 4)) // 16) * 16
     vectors = known[:, None] * (pieces[:, None] == np.arange(n_known))
-    if n > max(250, 4 * width):
+    if n > max(220, 4 * width):
         return _Subspace(S, vectors, width, rng, n_threads).converge(k, tol)
     require_memory(32 * n * n, f"{k} eigenvectors of {n} rows", "Ask for fewer components.")
     # Move the known eigenvalues from 1 to -2, below all others.
@@ -138,9 +139,7 @@ class _Subspace:
         # Columns of `basis` combine the block's columns into an orthonormal set.
         basis = np.vstack([-overlaps[:c, c:], np.eye(self.width - c)])
         basis /= np.sqrt(overlaps.diagonal()[c:])
-        sizes, directions = np.linalg.eigh(basis.T @ overlaps @ basis)
-        floor = 8 * np.finfo(self.dtype).eps * sizes[-1]
-        basis = basis @ directions / np.sqrt(np.maximum(sizes, floor))
+        basis = basis @ _inverse_root(basis.T @ overlaps @ basis, float(np.finfo(self.dtype).eps))
         # Shifted up, so that a direction lost to rounding sinks to the end of the block.
         values, rotation = np.linalg.eigh(basis.T @ (energies + overlaps) @ basis)
         combination = np.hstack([np.eye(self.width, c), basis @ rotation[:, ::-1]])
@@ -156,6 +155,17 @@ class _Subspace:
         gains = padded_copy(np.append(np.ones(self.n_known), scale * values + shift), self.dtype)
         gaps = _core.kernels(self.dtype).column_gaps(self.spare, self.X, gains, self.n_threads)
         return gaps[self.n_known :] / scale
+
+
+def _inverse_root(overlaps: Array, rounding: float) -> Array:
+    """C with C' overlaps C = I, except along directions that are lost to rounding."""
+    root, failure = dpotrf(overlaps)
+    if not failure:
+        inverse = dtrtri(root)[0]
+        if np.linalg.norm(inverse) ** 2 * 8 * rounding * len(root) < 1:  # so none is lost
+            return inverse
+    sizes, directions = np.linalg.eigh(overlaps)
+    return directions / np.sqrt(np.maximum(sizes, 8 * rounding * sizes[-1]))
 
 
 def _onto_unit_interval(cut: float) -> tuple[float, float]:

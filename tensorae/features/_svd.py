@@ -10,10 +10,10 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from .._columns import column_statistics, unit_factor
-from .._dense import falling_eigenpairs
+from .._dense import largest_eigenpairs
 from .._estimator import Seed, draw_seed
 from .._input import Array, Samples, as_rows, result_type
-from .._matrices import padded_copy
+from .._matrices import padded_copy, padded_zeros
 from .._runtime import serial_blas, thread_count
 from ._krylov import (
     EPSILON,
@@ -64,9 +64,11 @@ class Solver:
         uses_gram = matrix.prefers_gram(2 * k + 10 + round((k + 50) * digits / 9), self.dtype)
         if uses_gram and self.dtype == np.float32 and matrix.has_float32_gram:
             # The input's own rounding disturbs A'A as much, so ask for four digits against it.
-            found = replace(self, tol=max(self.tol, 1e-7))._from_gram(matrix.gram(np.float32))
-            if np.finfo(np.float32).eps * matrix.squared_norm < 2e-4 * found.values[-1] ** 2:
+            gram = matrix.gram(np.float32)
+            found = replace(self, tol=max(self.tol, 1e-7))._from_gram(gram)
+            if self._is_within(2e-4 * found.values[-1] ** 2, gram, matrix):
                 return found
+            del gram
         if uses_gram:
             found = self._from_gram(matrix.gram(np.float64))
         else:
@@ -96,8 +98,25 @@ class Solver:
         n, k = len(gram), self.k
         if n > 4 * k + 100:
             return self._with_copies(gram_product(gram, self.matrix.n_threads), is_squared=True)
-        values, vectors = falling_eigenpairs(gram)
-        return Triplets(np.sqrt(np.maximum(values[:k], 0)), padded_copy(vectors[:, :k].T))
+        values, vectors = largest_eigenpairs(gram, k)
+        return Triplets(np.sqrt(np.maximum(values, 0)), padded_copy(vectors.T))
+
+    def _is_within(self, allowed: float, gram: Array, matrix: StoredMatrix) -> bool:
+        """Whether float32 products gave A'A to that norm: by a bound, or else by measuring."""
+        bound = np.finfo(np.float32).eps * matrix.squared_norm
+        is_worth_measuring = len(gram) >= 64 and not isinstance(matrix, StreamedMatrix)
+        if not (is_worth_measuring and allowed <= bound < 64 * allowed):
+            return bool(bound < allowed)
+        # Two steps of the power method come within a third of the error's norm, as a rule.
+        rounded = gram_product(gram, matrix.n_threads)
+        x, exact, near = padded_zeros(3, len(gram))
+        x[: len(gram)] = self.rng.standard_normal(len(gram))
+        for _ in range(2):
+            x /= np.linalg.norm(x) or 1
+            matrix.normal(x, exact)
+            rounded(x, near)
+            x = exact - near
+        return bool(5 * np.linalg.norm(x) < allowed)
 
     def _with_copies(self, normal: Product, is_squared: bool) -> Triplets:
         """A Krylov space holds one vector of a repeated value, so search for any others."""

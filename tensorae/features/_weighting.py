@@ -25,7 +25,7 @@ def usual_weighting(rows: Rows, statistics: ColumnStatistics) -> str | None:
     if _holds_counts(rows, statistics):
         return "tfidf"
     ranges = (statistics.highest - statistics.lowest)[statistics.varies]
-    if len(ranges) and ranges.max() > 10 * np.quantile(ranges, 0.25, method="lower"):
+    if len(ranges) and ranges.max() > 10 * np.sort(ranges)[(len(ranges) - 1) // 4]:
         return "std"
     return None
 

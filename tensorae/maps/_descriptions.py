@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from numbers import Integral
 from typing import NamedTuple
 
@@ -88,15 +89,15 @@ def describe_clusters(
     distinct, groups = np.unique(labels, return_inverse=True)
     sums, sizes = group_sums(rows, groups, len(distinct), None, n_threads)
     excess = (sums / sizes - sums.sum(axis=0) / rows.n_rows) / spreads
-    described = ClusterTable()
     last = max(0, rows.n_columns - int(n_columns))
     bars = np.maximum(excess.max(axis=1, keepdims=True) / 20, 1e-9)
     are_high = (excess > bars) & (excess >= np.partition(excess, last, axis=1)[:, last, None])
-    for label, size, scores, is_high in zip(
-        distinct.tolist(), sizes[:, 0], excess, are_high, strict=True
-    ):
-        high = is_high.nonzero()[0]
-        best = high[np.argsort(-scores[high], kind="stable")[:n_columns]]
-        columns = tuple(f"x{j}" if known is None else known[j] for j in best)
-        described.append(Cluster(label, int(size), columns, tuple(scores[best].tolist())))
-    return described
+    owners, high = are_high.nonzero()
+    high = high[np.lexsort((-excess[owners, high], owners))]
+    scores, edges = excess[owners, high].tolist(), owners.searchsorted(range(len(distinct) + 1))
+    words = [f"x{j}" if known is None else known[j] for j in high.tolist()]
+    tops = (slice(a, min(b, a + n_columns)) for a, b in pairwise(edges.tolist()))
+    return ClusterTable(
+        Cluster(label, int(size), tuple(words[top]), tuple(scores[top]))
+        for label, size, top in zip(distinct.tolist(), sizes[:, 0].tolist(), tops, strict=True)
+    )

@@ -64,7 +64,8 @@ class Lattice:
             is_inside = (row < self.n_rows) & (column >= 0) & (column < self.n_columns)
             keys = np.minimum(nodes, other) * self.n_nodes + np.maximum(nodes, other)
             pairs.append(keys[(is_inside | self.is_toroidal) & (other != nodes)])
-        return np.divmod(np.unique(np.concatenate(pairs)), self.n_nodes)
+        keys = np.concatenate(pairs)  # around a narrow torus, two steps may lead to one node
+        return np.divmod(np.unique(keys) if self.is_toroidal else keys, self.n_nodes)
 
     def squared_gaps(self) -> tuple[Array, Array]:
         """For each step from one row to another; and from one column, for each shift of rows."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from .. import _core
-from .._columns import unit_factor
+from .._columns import column_statistics, unit_factor
 from .._estimator import Derived
 from .._input import Array, Block, Rows
-from .._matrices import lower_gram, mirrored
+from .._matrices import scaled_copy
 from ..features._neighbours import CelledPoints, Found, Points, exact_rows, search_blocks
 from ..networks._projection import Projection
 
@@ -61,16 +61,17 @@ class SketchedRows:
     def __init__(self, rows: Rows, n_threads: int) -> None:
         self.rows, self.n_threads = rows, n_threads
         self.probes = np.linspace(0, rows.n_rows - 1, _SKETCH_SAMPLE, dtype=np.intp)
-        sample = rows.copy_of(self.probes).astype(np.float64)
-        self.centre = sample.mean(axis=0)
-        self.factor = unit_factor(float(np.abs(sample - self.centre).max()))
-        factors = np.full_like(self.centre, self.factor)
-        scaling = np.stack([self.centre, factors])
-        gram = mirrored(lower_gram(Rows(sample), None, np.float32, n_threads, scaling))
-        # Any orthonormal axes are right; two steps of subspace iteration make them good ones.
-        axes = np.random.default_rng(0).standard_normal((len(gram), _SKETCH_WIDTH - 1))
+        sample = rows.subset(self.probes)
+        statistics, ones = column_statistics(sample, None, n_threads), np.ones(rows.n_columns)
+        self.centre = statistics.mean
+        self.factor = unit_factor(statistics.largest(self.centre, ones))
+        factors = self.factor * ones
+        centred = scaled_copy(sample, np.stack([self.centre, factors]), np.float32, n_threads)
+        # Any orthonormal axes are right; subspace iteration from some of the rows makes good ones.
+        axes = centred[:: _SKETCH_SAMPLE // _SKETCH_WIDTH][: _SKETCH_WIDTH - 1]
         for _ in range(2):
-            axes = np.linalg.qr(gram @ axes)[0]
+            axes = np.linalg.qr(centred @ axes.T)[0].T @ centred
+        axes = np.linalg.qr(axes[:, : rows.n_columns].T.astype(np.float64))[0]
         self.projection = Projection(axes, (self.centre, factors), np.float32)
         self.sketches = self._sketch(rows)
 
