@@ -52,18 +52,18 @@ def normalise_points(double[:, ::1] points, double[::1] mean):
     if mean.shape[0] != n or points.shape[0] < 1:
         raise ValueError("the arrays do not match")
     cdef double[::1] spreads = np.zeros(n)
+    cdef double* x = &points[0, 0]
     mean[:] = 0
     for i in range(points.shape[0]):
         for j in range(n):
-            spreads[j] = max(spreads[j], fabs(points[i, j] - points[0, j]))
-            mean[j] += points[i, j]
+            spreads[j] = max(spreads[j], fabs(x[i * n + j] - x[j]))
+            mean[j] += x[i * n + j]
     for j in range(n):
-        size, spread = max(size, fabs(points[0, j])), max(spread, spreads[j])
+        size, spread = max(size, fabs(x[j])), max(spread, spreads[j])
     frexp(max(spread, 1e-30 * size), &exponent)
     factor = ldexp(1, -max(exponent, -900))  # beyond, subnormal differences would show
-    for i in range(points.shape[0]):
-        for j in range(n):
-            points[i, j] *= factor
+    for i in range(points.shape[0] * n):
+        x[i] *= factor
     for j in range(n):
         mean[j] *= factor / points.shape[0]
         if fabs(mean[j]) < 16:  # then queries are centred faster

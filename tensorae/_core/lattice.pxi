@@ -6,7 +6,7 @@
 
 cdef enum:
     STRIP = PADDING // LANES  # vectors: the elements that are smoothed at a time
-    ROWS_IN_A_TASK = 4
+    ROWS_IN_A_TASK = 4        # even, since they go in pairs
 
 cdef struct UpdateJob:
     Py_ssize_t n_rows, n_columns, n_kinds, n_elements
@@ -22,48 +22,54 @@ cdef struct UpdateJob:
     double* moved        # NULL while the masses are smoothed
 
 
-cdef inline void add_weighted(vec* totals, const double* weights, const real* values,
-                              Py_ssize_t to_other_weights, Py_ssize_t to_other_values,
+cdef inline void add_weighted(vec* totals, const double* weights, bint has_next, const real* values,
                               Py_ssize_t stride, Py_ssize_t first, Py_ssize_t n,
                               Py_ssize_t step) noexcept nogil:
-    """Two sums of a strip of every step-th row. Weights of zero are far off, and skipped."""
+    """A strip of every step-th source, to a target and the next. Far sources are skipped."""
     cdef Py_ssize_t i, v
     for i from first <= i < n by step:
-        if weights[i] + weights[i + to_other_weights] > 0:
+        if weights[i] + weights[i - has_next] > 0:
             for v in range(STRIP):
                 totals[v] += splat(weights[i]) * load(values + i * stride + v * LANES)
-                totals[STRIP + v] += splat(weights[i + to_other_weights]) * load(
-                    values + to_other_values + i * stride + v * LANES)
+                totals[STRIP + v] += splat(weights[i - has_next]) * load(
+                    values + i * stride + v * LANES)
 
 
-cdef inline void empty_into(real* out, Py_ssize_t to_other, vec* totals) noexcept nogil:
+cdef inline void empty_into(real* out, Py_ssize_t to_next, vec* totals) noexcept nogil:
     cdef Py_ssize_t v
     for v in range(STRIP):
         store(out + v * LANES, totals[v])
-        store(out + to_other * PADDING + v * LANES, totals[STRIP + v])
+        store(out + to_next + v * LANES, totals[STRIP + v])
         totals[v] = totals[STRIP + v] = splat(0)
 
 
-cdef void smooth_row(const UpdateJob* u, Py_ssize_t row, const real* values, real* spread,
-                     real* out) noexcept nogil:
-    """A strip for each node of that row, two nodes at a time."""
-    cdef Py_ssize_t kind, column, other, v, n = u.n_columns
+cdef void smooth_down(const UpdateJob* u, Py_ssize_t row, const real* values,
+                      real* out) noexcept nogil:
+    """For that row, and then for the next: a strip for each kind of source row and each column."""
+    cdef Py_ssize_t kind, column, v, n = u.n_columns
+    cdef vec totals[2 * STRIP]
+    for v in range(2 * STRIP):
+        totals[v] = splat(0)
+    for kind in range(u.n_kinds):
+        for column in range(n):
+            add_weighted(totals, u.down - row, row + 1 < u.n_rows, values + column * u.stride,
+                         n * u.stride, kind, u.n_rows, u.n_kinds)
+            empty_into(out + (kind * n + column) * PADDING, 2 * n * PADDING, totals)
+
+
+cdef void smooth_along(const UpdateJob* u, Py_ssize_t row, const real* spread,
+                       real* out) noexcept nogil:
+    cdef Py_ssize_t kind, column, v, n = u.n_columns
     cdef vec totals[2 * STRIP]
     cdef const double* along
     for v in range(2 * STRIP):
         totals[v] = splat(0)
-    for kind in range(u.n_kinds):
-        for column in range(0, n, 2):
-            other = column + 1 < n
-            add_weighted(totals, u.down - row, values + column * u.stride, 0, other * u.stride,
-                         n * u.stride, kind, u.n_rows, u.n_kinds)
-            empty_into(spread + (kind * n + column) * PADDING, other, totals)
     for column in range(0, n, 2):
-        other = column + 1 < n
         for kind in range(u.n_kinds):
             along = u.along + (row % u.n_kinds - kind + u.n_kinds - 1) * (2 * n - 1) - column
-            add_weighted(totals, along, spread + kind * n * PADDING, -other, 0, PADDING, 0, n, 1)
-        empty_into(out + column * PADDING, other, totals)
+            add_weighted(totals, along, column + 1 < n, spread + kind * n * PADDING, PADDING, 0, n,
+                         1)
+        empty_into(out + column * PADDING, PADDING, totals)
 
 
 cdef inline void move_node(const UpdateJob* u, Py_ssize_t node, Py_ssize_t start, const real* sums,
@@ -74,8 +80,9 @@ cdef inline void move_node(const UpdateJob* u, Py_ssize_t node, Py_ssize_t start
     for j from 0 <= j < min(<Py_ssize_t>PADDING, n // LANES * LANES) by LANES:
         mean = smaller(larger(load(sums + j) / load(masses + j), load(<real*>u.lowest + start + j)),
                        load(<real*>u.highest + start + j))
-        store(<real*>u.moved + at + j,
-              choose(less(splat(1e-290), load(masses + j)), mean, load(<real*>u.old + at + j)))
+        if lane_flags(~less(splat(1e-290), load(masses + j))):
+            mean = choose(less(splat(1e-290), load(masses + j)), mean, load(<real*>u.old + at + j))
+        store(<real*>u.moved + at + j, mean)
     for j in range(n // LANES * LANES, min(<Py_ssize_t>PADDING, n)):
         u.moved[at + j] = u.old[at + j]
         if masses[j] > 1e-290:
@@ -87,10 +94,12 @@ cdef void smooth_strip(void* job, Py_ssize_t task, real* scratch) noexcept nogil
     cdef const UpdateJob* u = <UpdateJob*>job
     cdef Py_ssize_t n_bands = ceil_div(u.n_rows, ROWS_IN_A_TASK), n = u.n_columns, row, column
     cdef Py_ssize_t start = task // n_bands * PADDING, first = task % n_bands * ROWS_IN_A_TASK
-    cdef real* out = scratch + 2 * n * PADDING
+    cdef real* out = scratch + 4 * n * PADDING
     cdef real* masses
     for row in range(first, min(first + ROWS_IN_A_TASK, u.n_rows)):
-        smooth_row(u, row, u.values + start, scratch, out)
+        if row % 2 == 0:
+            smooth_down(u, row, u.values + start, scratch)
+        smooth_along(u, row, scratch + row % 2 * 2 * n * PADDING, out)
         for column in range(n):
             masses = u.masses + (row * n + column) * u.mass_stride + start % u.mass_stride
             if u.moved:
@@ -141,7 +150,7 @@ def move_prototypes(const double[::1] down, const double[:, ::1] along, double r
         values=&masses[0, 0], stride=masses.shape[1],
         masses=arena.reals(len(masses) * masses.shape[1]), mass_stride=masses.shape[1],
         lowest=&lowest[0], highest=&highest[0], old=&old[0, 0], moved=NULL)
-    cdef Team team = new_team(arena, n_threads, 3 * n_columns * PADDING)
+    cdef Team team = new_team(arena, n_threads, (5 * n_columns + 1) * PADDING)
     smooth_strips(&team, &job, min(n, masses.shape[1]))
     job.values, job.stride, job.moved = &sums[0, 0], sums.shape[1], &moved[0, 0]
     smooth_strips(&team, &job, n)
