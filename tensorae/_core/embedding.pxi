@@ -37,9 +37,7 @@ cdef class MetricRoot:
     def __cinit__(self, shape, bands, double constant):
         cdef RootData* r = &self.data
         cdef const real[:, ::1] table
-        cdef Py_ssize_t length, inner = math.prod(shape), reach = 0
-        if not 0 < inner < 2**30 or len(shape) > MAX_MODES:
-            raise ValueError("The metric takes samples of fewer than 2**30 elements.")
+        cdef Py_ssize_t length, inner = checked_size(shape), reach = 0
         r.size, r.constant, r.cost, self.tables = inner, <real>constant, inner * ELEMENT_COST, []
         for length, band in zip(shape, bands, strict=True):
             inner //= length

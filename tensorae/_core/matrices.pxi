@@ -112,6 +112,5 @@ def column_gaps(const real[:, ::1] some, const real[:, ::1] others, const real[:
                                new_parts(arena, n_rows // 128, <double*>address_of(squares), n))
     cdef Team team = new_team(arena, n_threads, 0)
     with nogil:
-        run_tasks(&team, add_squared_gaps, &job, job.parts.n, <double>n_rows * n * ELEMENT_COST)
-        add_parts(&team, &job.parts)
+        sum_in_parts(&team, add_squared_gaps, &job, &job.parts, <double>n_rows * n * ELEMENT_COST)
     return np.sqrt(squares)

@@ -27,6 +27,12 @@ cdef struct MetricJob:
     bint not_finite
 
 
+cdef Py_ssize_t checked_size(shape) except -1:
+    if not 0 < math.prod(shape) < 2**30 or len(shape) > MAX_MODES:
+        raise ValueError("The metric takes samples of fewer than 2**30 elements.")
+    return math.prod(shape)
+
+
 cdef class Metric:
     """The metric of samples of one shape, given each mode's taps (one tap: not coupled)."""
 
@@ -38,9 +44,7 @@ cdef class Metric:
         cdef Py_ssize_t t, length
         cdef real* copy
         self.arena = Arena()
-        m.size, m.constant = math.prod(shape), <real>constant
-        if not 0 < m.size < 2**30 or len(shape) > MAX_MODES:
-            raise ValueError("The metric takes samples of fewer than 2**30 elements.")
+        m.size, m.constant = checked_size(shape), <real>constant
         cdef Py_ssize_t inner = m.size
         for length, mode_taps in zip(shape, taps, strict=True):
             inner //= length

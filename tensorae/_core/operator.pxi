@@ -115,10 +115,9 @@ cdef class Operator:
         d.n_rows, d.x, d.u = n_rows, x, u
         d.y = Parts(self.partial_sums, self.parts_for(n_rows), d.stride, <double*>y)
         with nogil:
-            run_tasks(&self.team, self.task, d, d.y.n, 8 * n_rows * self.row_size)
             if y:
                 memset(y, 0, d.stride * sizeof(real))
-                add_parts(&self.team, &d.y)
+            sum_in_parts(&self.team, self.task, d, &d.y, 8 * n_rows * self.row_size)
 
 
 cdef inline void sweep_vector(const Usual* a, int n_new, const Usual* earlier, int n_earlier,
@@ -269,6 +268,8 @@ cdef void apply_sparse_part(void* job, Py_ssize_t part, real* _scratch) noexcept
     cdef real* y = <real*>clear_part(&d.y, part) if d.y.total else NULL
     cdef Py_ssize_t place, first, last, entry
     cdef real t, other
+    for entry in range(0, d.n_columns if d.x else 0, 8):  # from another core, and needed at random
+        prefetch(d.x + entry)
     for place in range(d.edges[part], d.edges[part + 1]):
         first, last = d.sparse.starts[place], d.sparse.starts[place + 1]
         if d.x:

@@ -23,11 +23,10 @@ def as_rows(X: Samples, name: str = "X") -> Rows:
     if isinstance(X, np.ndarray):
         if is_mapped(X):
             return mapped_rows(X, name)
-    elif not is_frame(X):
-        if is_dask(X):
-            return DaskRows.of(X, name)
-        if is_stored(X):
-            return stored_rows(X, name)
+    elif is_dask(X):
+        return DaskRows.of(X, name)
+    elif is_stored(X):
+        return stored_rows(X, name)
     return rows_in_memory(X, name)
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from reference import assert_close
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist, pdist
 
 from tensorae import DiffusionMap
@@ -163,3 +164,13 @@ def test_links_stay_single_and_symmetric_among_ties(storage, rng):
     assert K.nnz == np.count_nonzero(K.toarray())
     assert np.array_equal(K.toarray(), K.toarray().T)
     assert np.diff(K.indptr).min() >= 60
+
+
+@pytest.mark.parametrize("n_neighbors", [1, 2, 3])
+def test_the_pieces_are_those_of_the_graph(variant, n_neighbors, rng):
+    with pytest.warns(UserWarning, match="pieces"):
+        model = DiffusionMap(2, n_neighbors=n_neighbors).fit(rng.normal(size=(700, 2)))
+    n_pieces, pieces = connected_components(model.affinity_matrix_)
+    assert model.n_connected_components_ == n_pieces
+    firsts = np.unique(pieces, return_index=True)[1]
+    assert np.array_equal(model.embedding_, model.embedding_[firsts[pieces]])

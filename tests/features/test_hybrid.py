@@ -10,6 +10,7 @@ from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 from sklearn.pipeline import make_pipeline
 
 import tensorae as ta
+from tensorae.features._outliers import Ball
 
 SVD_ONLY = {"diffusion": "drop", "autoencoder": "drop"}
 
@@ -156,3 +157,15 @@ def test_a_negative_count_is_named_by_its_own_row():
     X = np.vstack([np.zeros((5, 4)), np.ones((9, 4)), -np.ones((1, 4))])
     with pytest.raises(ValueError, match="in row 14"):
         hybrid(normalization="tfidf").fit(X)
+
+
+@pytest.mark.parametrize("size", [1e-140, 1.0, 1e140])
+def test_a_ball_pulls_far_rows_in(variant, size, rng):
+    X = size * (5 + rng.standard_cauchy((200, 7)))
+    ball, out = Ball.about(X, 2.0), np.ones((200, 9), np.float32)
+    offsets = (X - np.median(X, axis=0)) / size
+    radii = np.linalg.norm(offsets, axis=1, keepdims=True)
+    radii = np.maximum(radii / (2 * np.median(radii)), 1)
+    ball.limit(X, size * np.arange(7), 3 / size, out[:, 1:8], 2)
+    assert_close(out[:, 1:8], 3 * (offsets * (1 + np.log(radii) / 4) / radii - np.arange(7)), 1e-6)
+    assert (out[:, ::8] == 1).all()

@@ -65,9 +65,25 @@ def test_exhaustive_search(variant, kind, n_points, n_columns, k):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("n_points", "n_columns"), [(1, 5), (9, 1), (530, 3), (1100, 13), (70, 96)]
+)
+def test_the_one_nearest_point_among_near_ties(variant, kind, n_points, n_columns, rng):
+    X = KINDS[kind](rng, n_points + 100, n_columns)
+    points, pairs = X[100:], rng.integers(n_points, size=(2, 200))
+    leanings = 0.5 + np.logspace(-12, -2, 200)[:, None]
+    between = leanings * points[pairs[0]] + (1 - leanings) * points[pairs[1]]
+    queries = as_rows(rng.permutation(np.vstack([X[:100], between])))
+    found = Points(points).search(queries, 1, 2)
+    check(found, cdist(queries.data, points), 1)
+    assert np.array_equal(Points(points).nearest(queries, 2), found[1][:, 0])
+    assert np.array_equal(Points(points).search(queries, min(2, n_points), 2)[1][:, :1], found[1])
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_gaps_and_sparse_storage(variant, kind, rng):
     X = KINDS[kind](rng, 400, 70)
-    gappy = np.where(rng.random((50, 70)) < 0.3, np.nan, X[:50])
+    gappy = np.where(rng.random((50, 70)) < np.linspace(0, 0.9, 50)[:, None], np.nan, X[:50])
     want = np.sqrt(np.nansum((gappy[:, None] - X[50:]) ** 2, axis=2))
     check(Points(X[50:]).search(as_rows(gappy), 2, 2, allow_nan=True), want, 2)
 

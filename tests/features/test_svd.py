@@ -127,6 +127,21 @@ def test_float32_stays_float32_and_accurate(variant, decades, rng):
     assert_close(U.T @ U, np.eye(20), 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("floor", "types"), [(0.08, [np.float32]), (0.012, [np.float32, np.float64])]
+)
+def test_float32_products_are_kept_if_their_measured_error_allows(floor, types, rng, monkeypatch):
+    """In both cases the bound alone would not."""
+    values = np.append(np.ones(25), np.linspace(1.2 * floor, floor, 75))
+    A, used = np.float32(with_spectrum(rng, 3000, 100, values)), []
+    gram = _operators.DenseMatrix.gram
+    monkeypatch.setattr(_operators.DenseMatrix, "gram", lambda m, t: used.append(t) or gram(m, t))
+    s = lanczos_svd(A, 100)[1]
+    assert np.finfo(np.float32).eps * (values**2).sum() > 2e-4 * floor**2
+    assert used == types
+    assert_close(s / np.linalg.svd(A.astype(float), compute_uv=False), np.ones(100), 2e-5)
+
+
 def test_bad_arguments_and_failure_to_converge(rng):
     A = with_spectrum(rng, 400, 400, np.linspace(1, 0.999, 400) ** 0.01)
     with pytest.raises(np.linalg.LinAlgError, match="did not converge"):

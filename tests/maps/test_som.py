@@ -53,6 +53,15 @@ def test_training_is_the_batch_rule(variant, lattice, toroidal, kind, rng):
     assert_close(model.hits_, np.bincount(model.labels_, weights, 30), 1e-12)
 
 
+@pytest.mark.parametrize("lattice", ["hexagonal", "rectangular"])
+@pytest.mark.parametrize("shape", [(1, 7), (7, 1), (5, 3), (9, 4)])
+@pytest.mark.parametrize("n_columns", [1, 16, 37])
+def test_the_batch_rule_on_odd_lattices(variant, lattice, shape, n_columns, rng):
+    X, W = rng.normal(size=(90, n_columns)), rng.normal(size=(np.prod(shape), n_columns))
+    model = som(shape, lattice=lattice, init=W, n_epochs=1, final_radius=0.8).fit(X)
+    assert_close(model.prototypes_, literal_epochs(X, W, lattice_distances(model), [0.8], 1), 1e-12)
+
+
 @pytest.mark.parametrize(("lattice", "toroidal"), LATTICES)
 @pytest.mark.parametrize("shape", [(6, 5), (4, 9), (2, 2), (2, 1)])
 def test_measures_against_brute_force(lattice, toroidal, shape, rng):
