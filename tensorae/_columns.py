@@ -100,3 +100,16 @@ def unit_factor(size: float) -> float:
 def safe_origin(samples: Array) -> Array:
     """The point of their box that is nearest zero. Unlike a mean, it costs no sample its digits."""
     return np.minimum(np.maximum(samples.min(axis=0), 0.0), samples.max(axis=0))
+
+
+def handy_offset(offset: Array, factor: Array | float) -> Array:
+    """Rounded to float32, which kernels subtract faster, where that hardly moves scaled values."""
+    rounded = offset.clip(-1e38, 1e38).astype(np.float32)
+    return np.where(np.abs(rounded - offset) * factor <= 1e-6, rounded, offset)
+
+
+def quantile(values: Array, share: float) -> Array:
+    """Along the last axis, as NumPy's. That takes 60 µs to start, and sorts without vectors."""
+    rising, place = np.sort(values), share * (values.shape[-1] - 1)
+    low, high = rising[..., math.floor(place)], rising[..., math.ceil(place)]
+    return low + place % 1 * (high - low)

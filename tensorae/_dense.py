@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dsyevx
 
 from ._input import Array
+from ._runtime import worker_threads
 
 QUICK_UP_TO = 700  # rows of a matrix whose decomposition takes a fraction of a second
 
@@ -18,7 +18,7 @@ def _interruptible(decompose: Callable[[Array], Any], matrix: Array) -> Any:
     """A long call runs on another thread, so that Ctrl-C ends the wait. NumPy's frees the GIL."""
     if len(matrix) <= QUICK_UP_TO:
         return decompose(matrix)
-    pool = ThreadPoolExecutor(1)
+    pool = worker_threads(1)
     try:
         return pool.submit(decompose, matrix).result()
     finally:

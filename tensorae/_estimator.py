@@ -114,9 +114,9 @@ class Model(BaseEstimator):
 
     def _validate_params(self) -> None:
         kind: Any = type(self)
-        for name in self._param_names():
-            value = getattr(self, name)
-            (_check_constant if type(value) in _CONSTANTS else _check)(kind, name, value)
+        for name in kind._parameter_constraints:
+            if (value := getattr(self, name, ...)) is not ...:  # a subclass may lack it
+                (_check_constant if type(value) in _CONSTANTS else _check)(kind, name, value)
 
 
 def _check(kind: type[Model], name: str, value: Any) -> None:

@@ -204,6 +204,15 @@ def test_the_defaults_meet_their_constraints(model):
     assert default._get_param_names() == sorted(signature(type(model)).parameters)
 
 
+def test_a_subclass_has_the_arguments_that_it_passes_on_checked(X):
+    class Map(ta.SelfOrganizingMap):
+        def __init__(self, **arguments):
+            super().__init__(**arguments)
+
+    with pytest.raises(ValueError, match="lattice"):
+        Map(lattice="hex").fit(X)
+
+
 def test_a_subclass_has_its_own_defaults_checked(X):
     class Map(ta.SelfOrganizingMap):
         def __init__(self, lattice="hex"):

@@ -28,14 +28,14 @@ cdef check_row_numbers(const Py_ssize_t[::1] numbers, Py_ssize_t n_rows):
     for i in range(numbers.shape[0]):
         n_outside += <size_t>numbers[i] >= <size_t>n_rows
     if n_outside:
-        raise ValueError("a row number is out of range")
+        raise ValueError("the number of a row or a group is out of range")
 
 
 cdef void copy_some_rows(void* job, Py_ssize_t first, Py_ssize_t last,
                          real* _scratch) noexcept nogil:
     cdef CopyJob c = (<CopyJob*>job)[0]
     cdef Py_ssize_t start, row, j, n = c.rows.n_columns
-    cdef Py_ssize_t step = 1 if c.chosen else max(16, 32768 // c.stride)
+    cdef Py_ssize_t step = 1 if c.chosen else max(16, 32768 // (c.stride + 1))
     for start from first <= start < last by step:
         if c.chosen:
             prefetch_row(c.rows, c.chosen[min(start + 8, last - 1)])

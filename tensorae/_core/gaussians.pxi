@@ -1,40 +1,45 @@
 # A Gaussian of the distance from each row to each of many centres. Float32 builds only.
 
 cdef struct GaussiansData:
-    const RowData* centres  # while they are packed
-    Scaling scaling
-    bint holds_bytes
     Format format
     Packed packed
     Py_ssize_t n_centres, n_columns
-    real* halves            # of their squared lengths
+    real* halves  # of their squared lengths
+
+cdef struct CentresJob:
+    const GaussiansData* data
+    const RowData* centres
+    Scaling scaling
+    bint holds_bytes
 
 cdef struct GaussiansJob:
     const GaussiansData* data
-    const real* halves      # of the rows
+    const real* halves  # of the rows
     real sharpness
     real* out
     Py_ssize_t out_stride
 
 
 cdef void pack_centres(void* job, Py_ssize_t panel, real* x) noexcept nogil:
-    cdef GaussiansData* d = <GaussiansData*>job
+    cdef const CentresJob* c = <CentresJob*>job
+    cdef const GaussiansData* d = c.data
     cdef Py_ssize_t first = panel * TILE_COLUMNS, stride = padded(d.n_columns), i
     cdef Py_ssize_t n = min(<Py_ssize_t>TILE_COLUMNS, d.n_centres - first)
-    read_padded(d.centres, first, n, d.scaling, x, stride)
+    read_padded(c.centres, first, n, c.scaling, x, stride)
     for i in range(n):
         d.halves[first + i] = dot(x + i * stride, x + i * stride, d.n_columns) / 2
-    pack_into(&d.packed, first, Operand(x, stride, False, d.holds_bytes), n, d.n_columns, d.format)
+    pack_into(&d.packed, first, Operand(x, stride, False, c.holds_bytes), n, d.n_columns, d.format)
 
 
 cdef void finish_gaussians(void* job, real* sums, Py_ssize_t row, Py_ssize_t column,
                            Py_ssize_t n) noexcept nogil:
     cdef GaussiansJob g = (<GaussiansJob*>job)[0]
     cdef Py_ssize_t j
+    cdef vec exponents
     for j from 0 <= j < n by LANES:
-        store(g.out + row * g.out_stride + column + j, vector_exp(
-            (load(sums + j) - load(g.data.halves + column + j) - splat(g.halves[row]))
-            * splat(g.sharpness)))
+        exponents = load(sums + j) - load(g.data.halves + column + j) - splat(g.halves[row])
+        store(g.out + row * g.out_stride + column + j,
+              first_lanes(vector_exp(exponents * splat(g.sharpness)), n - j))
 
 
 cdef class Gaussians:
@@ -50,16 +55,17 @@ cdef class Gaussians:
                   int n_threads):
         cdef GaussiansData* d = &self.data
         cdef Arena temporary = Arena()
-        self.arena, d.holds_bytes, d.format = Arena(), holds_bytes, FORMATS[format]
-        d.centres, d.n_centres, d.n_columns = &centres.rows, centres.rows.n_rows, len(scaling[0])
+        self.arena, d.format = Arena(), FORMATS[format]
+        d.n_centres, d.n_columns = centres.rows.n_rows, centres.rows.n_columns
         if not IS_FLOAT32 or d.format == BFLOAT16:
             raise ValueError("Gaussians take float32 or int16 products")
-        d.scaling = fastest_scaling(temporary, scaling, centres.rows.n_columns)
+        cdef CentresJob job = CentresJob(
+            d, &centres.rows, fastest_scaling(temporary, scaling, d.n_columns), holds_bytes)
         d.packed = new_packed(self.arena, d.n_centres, d.n_columns, d.format)
         d.halves = self.arena.zeros(padded(d.n_centres))
-        cdef Team team = new_team(temporary, n_threads, TILE_COLUMNS * padded(d.n_columns))
-        run_long_tasks(&team, pack_centres, d, d.packed.n_panels,
-                       <double>d.n_centres * d.n_columns * ELEMENT_COST)
+        cdef double cost = <double>d.n_centres * d.n_columns * ELEMENT_COST
+        cdef Team team = new_team(temporary, n_threads, TILE_COLUMNS * padded(d.n_columns), cost)
+        run_long_tasks(&team, pack_centres, &job, d.packed.n_panels, cost)
 
     def apply(self, const real[:, ::1] rows, bint holds_bytes, double sharpness, real[:, ::1] out,
               Py_ssize_t n_centres, int n_threads):

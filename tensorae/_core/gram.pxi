@@ -90,7 +90,7 @@ def add_gram(Table left not None, Table right, scaling, double[:, ::1] total, in
     if right is not None:
         job.right = &right.rows
     if scaling is not None:
-        job.scaling = fastest_scaling(arena, scaling, size)
+        job.scaling = fastest_scaling(arena, scaling, size, OFFSET_ROUNDING)  # its square counts
     cdef bint one_part_each = job.parts.n >= n_threads
     cdef Team team = new_team(arena, n_threads, PRODUCT_SCRATCH + one_part_each * buffer_size,
                               <double>left.rows.n_rows * size * (size + ELEMENT_COST))

@@ -66,7 +66,8 @@ cdef class Network:
             net.row_cost += layer.cost
         net.batch.scaling = uniform_scaling(1)
         if scaling is not None or multiplies_sparse:
-            net.batch.scaling = fastest_scaling(self.arena, scaling, net.layers[0].n_inputs)
+            net.batch.scaling = fastest_scaling(
+                self.arena, scaling, net.layers[0].n_inputs, OFFSET_ROUNDING)
         self.multiplies_sparse = multiplies_sparse and not (
             net.layers[0].transposed or net.layers[0].factors.n_modes)
 
@@ -290,7 +291,8 @@ def are_usable_rows(Table table not None, scaling, int n_threads):
     """Whether a network with that scaling would take every row."""
     cdef Py_ssize_t n_columns = table.rows.n_columns
     cdef Arena arena = Arena()
-    cdef UsableJob job = UsableJob(&table.rows, fastest_scaling(arena, scaling, n_columns), True)
+    cdef UsableJob job = UsableJob(
+        &table.rows, fastest_scaling(arena, scaling, n_columns, OFFSET_ROUNDING), True)
     cdef Team team = new_team(arena, n_threads, padded(n_columns))
     with nogil:
         run_ranges(&team, check_usable, &job, 0, table.rows.n_rows, 1, 4 * n_columns)

@@ -32,7 +32,7 @@ cdef class Operator:
 
     def __cinit__(self, matrix, Py_ssize_t n_columns, int n_threads, scaling=None,
                   bint is_gram=False):
-        """matrix: a Table with its scaling, a SparseMatrix, or a padded array.
+        """matrix: a Table with its scaling, a SparseMatrix without duplicates, or a padded array.
 
         is_gram: it is the lower triangle of A'A, unpadded, and gives only A'A x.
         """
@@ -46,6 +46,7 @@ cdef class Operator:
         elif isinstance(matrix, SparseMatrix):
             fits, self.task = (<SparseMatrix>matrix).n_columns == n_columns, apply_sparse_part
             self.deal_rows(matrix)
+            self.owners = None
         else:
             array = matrix
             d.padded_rows, self.n_rows = &array[0, 0], array.shape[0]
@@ -110,7 +111,7 @@ cdef class Operator:
                  NULL if y is None else &y[0])
 
     cdef void run(self, Py_ssize_t n_rows, const real* x, real* u, real* y) noexcept:
-        """With the first n_rows of a dense matrix, or all of a sparse one."""
+        """With the first n_rows of a padded array, or all of any other matrix."""
         cdef OperatorData* d = &self.data
         d.n_rows, d.x, d.u = n_rows, x, u
         d.y = Parts(self.partial_sums, self.parts_for(n_rows), d.stride, <double*>y)

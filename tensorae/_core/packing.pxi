@@ -73,7 +73,10 @@ cdef inline vec squared_lengths(const Block* block, Py_ssize_t line) noexcept no
 cdef inline vec read_vector(const Block* block, bint across, bint inside, Py_ssize_t line,
                             Py_ssize_t k, Py_ssize_t end, Py_ssize_t r,
                             bint may_pass_padding) noexcept nogil:
-    """Row r, as it lies in memory, of the LANES x LANES square at (line, k); 0 from depth end."""
+    """Row r, as it lies in memory, of the LANES x LANES square at (line, k); 0 from depth end.
+
+    Lines past the last may hold anything.
+    """
     cdef const real* data = block.source.data
     cdef Py_ssize_t stride = block.source.stride
     cdef real last[2 * LANES]

@@ -283,7 +283,7 @@ cdef void multiply_block(void* job, Py_ssize_t index, real* scratch) noexcept no
 
 
 cdef inline Py_ssize_t row_unit(const Product* p) noexcept nogil:
-    # A left operand that lies across is read by vectors, which must stay within its padded rows.
+    # A left operand that lies across is packed by vectors, which must stay within its padded rows.
     return PADDING if p.n_terms and p.terms[0].left.across else 2
 
 

@@ -3,6 +3,9 @@
 cdef enum:
     BAND = 8  # columns of a DataFrame at a time: as many streams as the hardware can follow
 
+# How far the rounding of an offset may move values that are scaled to a size of about 1.
+cdef double OFFSET_ROUNDING = 2.5e-7
+
 ctypedef fused Usual:
     uint8_t
     float
@@ -62,9 +65,9 @@ cdef Scaling in_reals(Scaling scaling, Py_ssize_t n, double tolerance, double* r
     return scaling if n_misfits else Scaling(room, scaling.factor, offset, factor, 0)
 
 
-cdef Scaling fastest_scaling(Arena arena, const double[:, ::1] array, Py_ssize_t n) except *:
-    """For values that it brings to a size of about 1, which it may then move by their rounding."""
-    return in_reals(scaling_in(array, n), n, 2.5e-7, <double*>arena.take(2 * n, sizeof(double)))
+cdef Scaling fastest_scaling(Arena arena, const double[:, ::1] array, Py_ssize_t n,
+                             double tolerance=0) except *:
+    return in_reals(scaling_in(array, n), n, tolerance, <double*>arena.take(2 * n, sizeof(double)))
 
 
 cdef inline double scaled(double x, Scaling s, Py_ssize_t j) noexcept nogil:

@@ -21,7 +21,7 @@ cdef struct SearchJob:
     SearchTask* tasks
 
 cdef struct Workspace:
-    double* scaling    # from the rows to the points' scale, less the home centre
+    double* scaling    # from the rows to the points' scale, less the home centre; twice
     double* exact      # one query, or MEASURED_ROWS
     real* centred      # the task's queries, so scaled
     real* shifted      # those that visit a cell, less its centre

@@ -126,7 +126,10 @@ cdef void merge_into(real* some, const real* more, Py_ssize_t stride) noexcept n
 
 def column_sums(Table table not None, const double[::1] weights, const double[::1] origin,
                 int n_threads):
-    """Six padded rows of statistics, of the rows that have weight; in CSR, of the non-zeros."""
+    """Six rows of statistics, of the rows that have weight; in CSR, of the non-zeros.
+
+    Their padding may hold anything.
+    """
     cdef const RowData* rows = &table.rows
     cdef Py_ssize_t stride = padded(rows.n_columns), size = N_STATISTICS * stride, part
     if (IS_FLOAT32 or origin.shape[0] != stride

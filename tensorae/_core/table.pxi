@@ -52,7 +52,7 @@ cdef class Table:
     """A 2-D array of one of NUMBER_TYPES, or a CSR matrix of floats.
 
     Kernels take a CSR table only if it `has_rising_indices` along each row. One that
-    has a `checked_longest_row` was found so earlier in the same call, and is not checked again.
+    has a `checked_longest_row` shares its indices with one that was, and is not checked again.
     """
 
     cdef RowData rows

@@ -90,7 +90,7 @@ cdef void weigh_links(void* job, Py_ssize_t task, real* _scratch) noexcept nogil
 
 
 cdef void fill_links(void* job, Py_ssize_t first, Py_ssize_t last, real* _scratch) noexcept nogil:
-    """It looks through all links for those that end in its rows, and lists them branch-free."""
+    """It looks through all links for those that end in its rows, so few should share the work."""
     cdef LinkJob t = (<LinkJob*>job)[0]
     cdef Py_ssize_t i, j, at, start, n, k = t.near.k, n_links = t.n_rows * k
     cdef Py_ssize_t arriving[512]
@@ -132,7 +132,7 @@ def link_neighbours(const double[:, ::1] distances, const Py_ssize_t[:, ::1] ids
     ends = starts[:n] + k
     job.ends = &ends[0]
     with nogil:
-        run_ranges(&team, fill_links, &job, 0, n, 1, 4 * k * ELEMENT_COST)
+        run_ranges(&team, fill_links, &job, 0, n, ceil_div(n, 8), 4 * k * ELEMENT_COST)
     return table
 
 

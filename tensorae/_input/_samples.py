@@ -37,9 +37,8 @@ def read_training_samples(estimator: BaseEstimator, X: Samples) -> Rows:
     names = np.asarray(X.columns, object).tolist() if is_frame(X) else []
     if names and all(type(name) is str for name in names) and len(set(names)) == len(names):
         estimator.feature_names_in_ = np.array(names, object)
-    elif not (
-        isinstance(X, (np.ndarray, Rows)) or sp.issparse(X)
-    ):  # it knows the other cases, but takes long
+    elif not (isinstance(X, (np.ndarray, Rows)) or sp.issparse(X)):
+        # It knows the other cases, but takes long.
         validate_data(estimator, X, skip_check_array=True)
     estimator.n_features_in_, estimator.sample_shape_ = rows.sample_shape[0], rows.sample_shape
     return rows

@@ -16,7 +16,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from .. import _core
 from .._checkpoints import kept
-from .._columns import column_statistics
+from .._columns import column_statistics, quantile
 from .._estimator import (
     AUTO,
     COUNT,
@@ -289,7 +289,7 @@ class DiffusionMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             )
             np.divide(found, np.sqrt(stationary)[:, None], out=vectors[:, n_flat:])
             # That division blows up the solver's error on outliers; their neighbours know better.
-            faint = np.flatnonzero(stationary < 1e-4 * np.sort(stationary)[len(stationary) // 2])
+            faint = np.flatnonzero(stationary < 1e-4 * quantile(stationary, 0.5))
             if len(faint):
                 sure = np.flatnonzero(np.abs(self.eigenvalues_) > 0.1)
                 means = (links[faint] * self._pull) @ vectors / outflow[faint, None]

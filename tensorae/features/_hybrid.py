@@ -344,8 +344,9 @@ class HybridFeatures(TransformerMixin, Composite):
         for block, columns, ball, factor in parts:
             if ball:
                 ball.limit(block, self._means[columns], factor, out[:, columns], n_threads)
-            else:
-                out[:, columns] = (block - self._means[columns]) * factor
+                continue
+            for rows in spans(len(out), 2048):
+                out[rows, columns] = (block[rows] - self._means[columns]) * factor
         out[is_blank] = 0
         return out
 

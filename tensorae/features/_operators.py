@@ -17,7 +17,7 @@ from scipy.sparse.linalg import LinearOperator
 from .. import _core
 from .._columns import ColumnStatistics
 from .._input import Array, Rows, spans, with_values
-from .._matrices import lower_gram, padded_copy, scaled_copy, sparse_kernel
+from .._matrices import lower_gram, padded_copy, padded_zeros, scaled_copy, sparse_kernel
 from .._runtime import require_memory
 from ..networks._projection import Projection
 
@@ -121,9 +121,8 @@ class DenseMatrix(StoredMatrix):
     def _kernel(self) -> Operator:
         kernels, table = _core.kernels(np.float64), self.rows.in_place
         scaling = np.stack([self.offset, self.factor])
-        if (
-            self.n_rows * self.n_columns <= _CACHED_ELEMENTS
-        ):  # converting would be a good part of each pass
+        # Converting would be a good part of each pass.
+        if self.n_rows * self.n_columns <= _CACHED_ELEMENTS:
             scaled = scaled_copy(self.rows, scaling, np.float64, self.n_threads)
             return kernels.Operator(scaled, self.n_columns, self.n_threads)
         if table is None or table.strides[1] != table.itemsize:  # many passes repay one copy
@@ -138,6 +137,16 @@ class DenseMatrix(StoredMatrix):
 
     def normal(self, x: Array, out: Array) -> None:
         self._kernel.apply(x, None, out)
+
+    def normal_once(self, x: Array) -> Array:
+        """A'A x, without the copy that many products would repay."""
+        kernels, scaling = _core.kernels(np.float64), np.stack([self.offset, self.factor])
+        total, part = padded_zeros(2, self.n_columns)
+        for _, block in self.rows.blocks(max(64, _CACHED_ELEMENTS // 8 // self.n_columns)):
+            scaled = scaled_copy(Rows(block), scaling, np.float64, self.n_threads)
+            kernels.Operator(scaled, self.n_columns, self.n_threads).apply(x, None, part)
+            total += part
+        return total
 
     def there_and_back(self, x: Array, u: Array, out: Array) -> bool:
         self._kernel.apply(x, u, out, adds_to_u=True)
@@ -192,7 +201,7 @@ class DenseMatrix(StoredMatrix):
         kernels, is_single = _core.kernels(np.float64), self.rows.dtype == np.float32
         tolerance = 512 * float(np.finfo(np.float32).eps if is_single else np.finfo(np.float64).eps)
         scaling = np.repeat([[lowest], [1 / step]], self.n_columns, axis=1)
-        for _, block in self.rows.blocks(2**26 // self.n_columns):
+        for _, block in self.rows.blocks(self.rows.rows_per_call):
             if not kernels.are_whole_numbers(
                 kernels.Table(block), scaling, tolerance, self.n_threads
             ):

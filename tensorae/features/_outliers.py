@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from .. import _core
+from .._columns import quantile
 from .._input import Array, Rows
 
 _SAMPLED_ROWS = 1000
@@ -24,10 +25,10 @@ class Ball:
     def about(cls, block: Array, reach: float) -> Ball | None:
         """With that many times the median distance as its radius; None if most rows are equal."""
         columns = block[:: -(-len(block) // _SAMPLED_ROWS)].T.astype(np.float64, order="C")
-        centre = _medians(columns)
+        centre = quantile(columns, 0.5)
         columns -= centre[:, None]
         columns /= (unit := np.abs(columns).max() or 1)
-        radius = reach * unit * _medians(np.sqrt(np.einsum("ij,ij->j", columns, columns)))
+        radius = reach * unit * quantile(np.sqrt(np.einsum("ij,ij->j", columns, columns)), 0.5)
         return cls(centre, float(radius)) if radius > 1e-12 * unit else None
 
     @cached_property
@@ -40,9 +41,3 @@ class Ball:
         table, in_radii = kernels.Table(Rows(block).whole()), means / self.radius
         kernels.limit_rows(table, self._to_radii, in_radii, factor * self.radius, out, n_threads)
         return out
-
-
-def _medians(values: Array) -> Array:
-    """Along the last axis. NumPy sorts in vectors, which is faster than its own median."""
-    rising, n = np.sort(values), values.shape[-1]
-    return (rising[..., (n - 1) // 2] + rising[..., n // 2]) / 2

@@ -27,6 +27,7 @@ from ._krylov import (
     is_nothing_above,
 )
 from ._operators import (
+    DenseMatrix,
     Matrix,
     OperatorMatrix,
     StoredMatrix,
@@ -104,18 +105,17 @@ class Solver:
     def _is_within(self, allowed: float, gram: Array, matrix: StoredMatrix) -> bool:
         """Whether float32 products gave A'A to that norm: by a bound, or else by measuring."""
         bound = np.finfo(np.float32).eps * matrix.squared_norm
-        is_worth_measuring = len(gram) >= 64 and not isinstance(matrix, StreamedMatrix)
-        if not (is_worth_measuring and allowed <= bound < 64 * allowed):
+        is_worth_measuring = len(gram) >= 64 and allowed <= bound < 64 * allowed
+        if not (is_worth_measuring and isinstance(matrix, DenseMatrix)):
             return bool(bound < allowed)
         # Two steps of the power method come within a third of the error's norm, as a rule.
         rounded = gram_product(gram, matrix.n_threads)
-        x, exact, near = padded_zeros(3, len(gram))
+        x, near = padded_zeros(2, len(gram))
         x[: len(gram)] = self.rng.standard_normal(len(gram))
         for _ in range(2):
             x /= np.linalg.norm(x) or 1
-            matrix.normal(x, exact)
             rounded(x, near)
-            x = exact - near
+            x = matrix.normal_once(x) - near
         return bool(5 * np.linalg.norm(x) < allowed)
 
     def _with_copies(self, normal: Product, is_squared: bool) -> Triplets:

@@ -96,7 +96,7 @@ def describe_clusters(
     high = high[np.lexsort((-excess[owners, high], owners))]
     scores, edges = excess[owners, high].tolist(), owners.searchsorted(range(len(distinct) + 1))
     words = [f"x{j}" if known is None else known[j] for j in high.tolist()]
-    tops = (slice(a, min(b, a + n_columns)) for a, b in pairwise(edges.tolist()))
+    tops = (slice(a, min(b, a + int(n_columns))) for a, b in pairwise(edges.tolist()))
     return ClusterTable(
         Cluster(label, int(size), tuple(words[top]), tuple(scores[top]))
         for label, size, top in zip(distinct.tolist(), sizes[:, 0].tolist(), tops, strict=True)

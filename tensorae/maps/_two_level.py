@@ -12,7 +12,7 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._columns import column_statistics, unit_factor
+from .._columns import column_statistics, quantile, unit_factor
 from .._estimator import (
     AUTO,
     COUNT,
@@ -197,7 +197,7 @@ class TwoLevelClustering(ClusterMixin, Composite):
         leaves = self._leaf_of_node[winners]
 
         sums, hits = group_sums(rows, leaves, n, copies, n_threads)
-        means, limit = sums / hits, 3 * _quantile(errors, 1 - _OUTLIER_SHARE)
+        means, limit = sums / hits, 3 * quantile(errors, 1 - _OUTLIER_SHARE)
         if errors.max() > limit > 0:  # an outlier must not drag its node's other rows away
             pulls = copies * np.maximum(limit / np.maximum(errors, limit), 1e-50) ** 2
             means = np.divide(*group_sums(rows, leaves, n, pulls, n_threads))
@@ -291,20 +291,12 @@ def _queries(som: SelfOrganizingMap, rows: Rows) -> Array:
     return som._queries(rows).data
 
 
-def _quantile(values: Array, share: float) -> float:
-    """As NumPy's, which takes 60 µs before it starts."""
-    place = share * (len(values) - 1)
-    low, high = math.floor(place), math.ceil(place)
-    rising = np.sort(values)
-    return float(rising[low] + (place - low) * (rising[high] - rising[low]))
-
-
 def _in_widths(means: Array, errors: Array, n_threads: int) -> Array:
     """The squared distances between the nodes' means, in units of their Gaussians' width."""
     unit = unit_factor(float(np.ptp(means, axis=0).max()))
     squares = squared_distances(means, unit, n_threads)
     # Where most nodes hold one row the errors vanish; the spacing of the nodes then sets the width.
     np.fill_diagonal(squares, squares.max())
-    spacing = _quantile(squares.min(axis=1), 0.5)
+    spacing = float(quantile(squares.min(axis=1), 0.5))
     np.fill_diagonal(squares, 0)
     return squares / (_WIDTH * max(float(np.mean((errors * unit) ** 2)), spacing / 6, 1e-200))

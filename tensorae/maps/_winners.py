@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .. import _core
-from .._columns import column_statistics, unit_factor
+from .._columns import handy_offset, unit_factor
 from .._estimator import Derived
 from .._input import Array, Block, Rows
 from .._matrices import scaled_copy
@@ -62,10 +62,10 @@ class SketchedRows:
         self.rows, self.n_threads = rows, n_threads
         self.probes = np.linspace(0, rows.n_rows - 1, _SKETCH_SAMPLE, dtype=np.intp)
         sample = rows.subset(self.probes)
-        statistics, ones = column_statistics(sample, None, n_threads), np.ones(rows.n_columns)
-        self.centre = statistics.mean
-        self.factor = unit_factor(statistics.largest(self.centre, ones))
-        factors = self.factor * ones
+        table = sample.whole()
+        mean = table.mean(axis=0, dtype=np.float64)
+        self.factor = unit_factor(np.maximum(table.max(0) - mean, mean - table.min(0)).max())
+        self.centre, factors = handy_offset(mean, self.factor), np.full_like(mean, self.factor)
         centred = scaled_copy(sample, np.stack([self.centre, factors]), np.float32, n_threads)
         # Any orthonormal axes are right; subspace iteration from some of the rows makes good ones.
         axes = centred[:: _SKETCH_SAMPLE // _SKETCH_WIDTH][: _SKETCH_WIDTH - 1]

@@ -17,7 +17,7 @@ from .._columns import column_statistics
 from .._estimator import Derived
 from .._input import Array, Rows, spans
 from .._matrices import padded_empty, padded_zeros, scaled_copy
-from .._runtime import serial_blas, worker_threads
+from .._runtime import require_memory, serial_blas, worker_threads
 from ._cholesky import Cholesky
 from ._examples import Examples
 from ._projection import Projection
@@ -44,7 +44,9 @@ class GaussianKernel:
         origin = statistics.mean.round() if holds_bytes else statistics.mean
         scaling, kernels = np.stack([origin, np.ones_like(origin)]), _core.kernels(np.float32)
         table = kernels.Table(Rows(self.centres).whole())
-        number_format = "int16" if _core.has_fast_int16() else "full"
+        number_format, width = ("int16", 2) if _core.has_fast_int16() else ("full", 4)
+        what = f"A kernel over {len(self.centres)} samples"
+        require_memory(width * self.centres.size, what, "Use head='network'.")
         gaussians = kernels.Gaussians(table, scaling, holds_bytes, number_format, n_threads)
         return gaussians, scaling, 0.5 / spread if spread else 1.0
 

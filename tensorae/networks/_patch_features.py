@@ -83,7 +83,7 @@ def _rounded(levels: Array) -> Array:
 
 def joined_codes(encoders: list[PatchAutoencoder], rows: Rows, n_threads: int) -> Array:
     parts = own_columns(encoders)
-    codes = np.empty((rows.n_rows, parts[-1].stop), encoders[0]._dtype)
+    codes = encoders[0]._room_for(rows, parts[-1].stop)
     for encoder, columns in zip(encoders, parts, strict=True):
         encoder._write_features(rows, codes[:, columns], n_threads)
     return codes

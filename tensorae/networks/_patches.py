@@ -386,13 +386,15 @@ class PatchAutoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model)
         return features.reshape(len(features), *self.pool_shape_, len(self._biases))
 
     def _features(self, rows: Rows, n_threads: int) -> Array:
+        return self._write_features(rows, self._room_for(rows, self._n_features_out), n_threads)
+
+    def _room_for(self, rows: Rows, n_features: int) -> Array:
         require_memory(
-            rows.n_rows * self._n_features_out * self._dtype.itemsize,
-            f"{self._n_features_out} features for each of {rows.n_rows} samples",
+            rows.n_rows * n_features * self._dtype.itemsize,
+            f"{n_features} features for each of {rows.n_rows} samples",
             "Pass X in parts, or use fewer filters or cells.",
         )
-        out = np.empty((rows.n_rows, self._n_features_out), self._dtype)
-        return self._write_features(rows, out, n_threads)
+        return np.empty((rows.n_rows, n_features), self._dtype)
 
     def _write_features(self, rows: Rows, out: Array, n_threads: int) -> Array:
         bank, work = self._derived.get("bank", self._bank)

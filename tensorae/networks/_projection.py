@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .. import _core
+from .._columns import handy_offset
 from .._input import Array, Rows
 from ._layers import Chain, DenseLayer, Parameters
 
@@ -13,7 +14,7 @@ class Projection:
     """``((x - offset) * factor) @ matrix + bias``; the factor brings x to a size of about 1.
 
     Dense rows are centred element by element, which keeps their digits far from the origin. For
-    sparse rows the offset moves into the bias, so that they stay sparse.
+    sparse rows the offset moves into the bias, so that they stay sparse; so does its rounding.
     """
 
     def __init__(
@@ -27,9 +28,10 @@ class Projection:
     ) -> None:
         """scaling: the offset and the factor, if any; sparse rows need one."""
         stacked = None if scaling is None else np.stack(scaling)
-        if for_sparse and stacked is not None:
-            bias = bias - np.einsum("i,ij->j", stacked[0] * stacked[1], matrix)
-            stacked[0] = 0
+        if stacked is not None and (for_sparse or dtype == np.float32):
+            offset = 0 if for_sparse else handy_offset(*stacked)
+            bias = bias - np.einsum("i,ij->j", (stacked[0] - offset) * stacked[1], matrix)
+            stacked[0] = offset
         n_inputs, self.n_outputs = matrix.shape
         weights = Parameters(n_inputs, self.n_outputs, dtype)
         layer = DenseLayer(weights, Parameters(1, self.n_outputs, dtype), "linear")

@@ -26,7 +26,7 @@ def every_storage(X):
 @pytest.mark.parametrize("unit", [1e-2, 1e-20])
 def test_type_and_layout_change_no_bit(variant, shape, dtype, unit, rng):
     X, n = rng.integers(256, size=shape), shape[1]
-    scaling = np.stack([rng.uniform(0, 255, n), unit * rng.uniform(0.5, 1, n)])
+    scaling = np.stack([rng.uniform(0, 255, n).astype(dtype), unit * rng.uniform(0.5, 1, n)])
     for used, want in (scaling, (X - scaling[0]) * scaling[1]), (unit, X * unit), (0.25, X / 4):
         first, *others = (scaled_copy(Rows(A), used, dtype, 2) for A in every_storage(X))
         assert np.abs(first[:, :n] - want).max() <= 1000 * unit * np.finfo(dtype).eps

@@ -142,6 +142,11 @@ def test_float32_products_are_kept_if_their_measured_error_allows(floor, types, 
     assert_close(s / np.linalg.svd(A.astype(float), compute_uv=False), np.ones(100), 2e-5)
 
 
+def test_float32_scores_are_centred_beside_a_far_wider_column(variant, rng):
+    X = np.float32(rng.normal(size=(500, 9)) * [1000, *[0.01] * 8] + 1000.1)
+    assert np.abs(LanczosSVD(9, whiten=True).fit_transform(X).mean(axis=0)).max() < 1e-5
+
+
 def test_bad_arguments_and_failure_to_converge(rng):
     A = with_spectrum(rng, 400, 400, np.linspace(1, 0.999, 400) ** 0.01)
     with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
