@@ -6,6 +6,7 @@ only the fastest of those, with AddressSanitizer and UBSan; TENSORAE_BUILD=quick
 """
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -78,6 +79,17 @@ def generated(name: str, text: str) -> str:
     return str(path)
 
 
+def insist_on_inlining(path: Path) -> None:
+    """Our `inline` functions must be copied into each caller, so that constant arguments fold away.
+
+    Redefining CYTHON_INLINE would also hit Cython's own functions, some of which are recursive.
+    """
+    ours = r"^static CYTHON_INLINE (?=[^(\n]*__pyx_f_)"
+    text, n_found = re.subn(ours, "PRIMITIVE ", path.read_text(), flags=re.MULTILINE)
+    if n_found:
+        path.write_text(text)
+
+
 class BuildKernels(build_ext):
     """Translates the Cython only when building, and leaves out what the compiler cannot target."""
 
@@ -106,7 +118,8 @@ class BuildKernels(build_ext):
 
         source = generated("kernels.pyx", 'include "kernels.pxi"\n')
         settings = {"include_path": [str(CORE)], "compiler_directives": DIRECTIVES}
-        cythonize(Extension("tensorae._core.kernels", [source]), **settings)
+        (translation,) = cythonize(Extension("tensorae._core.kernels", [source]), **settings)
+        insist_on_inlining(Path(translation.sources[0]))
         cpu.sources = cythonize(cpu, build_dir=str(GENERATED), **settings)[0].sources
         self.extensions = [*kernels, cpu]
         for extension in self.extensions:

@@ -1,7 +1,7 @@
 # Every kernel, in order of dependence. setup.py builds this file once per variant and precision.
 #
 # Strided loops are written `for j from 0 <= j < n by LANES`: Cython turns `range` into a C loop
-# only when the step is a literal.
+# only when the step is a literal. setup.py makes `inline` binding.
 
 cimport cython
 from cpython.buffer cimport (

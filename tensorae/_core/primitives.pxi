@@ -89,13 +89,6 @@ cdef extern from "tile.h" nogil:
 
     void multiply_tile(Format format, int n_rows, int n_vectors, const Tile* tile)
 
-cdef extern from *:
-    # Marks a function that is copied into each caller, where its constant arguments fold away.
-    """
-    #undef CYTHON_INLINE
-    #define CYTHON_INLINE inline __attribute__((always_inline))
-    """
-
 cdef enum:
     # Every row that a kernel reads or writes by vectors is padded to a multiple of this many
     # reals. It is the same in all variants, so they share one layout of the weights.
