@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 import tracemalloc
 import warnings
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ def measured(words: list[str]) -> Iterator[dict]:
         if words and not any(word in case.call for word in words):
             continue
         times, _ = race({"ours": case.ours, **case.peers}, rounds=2, seconds=0.04)
+        time.sleep(0.05)  # CPython can crash if a peer's thread allocates just as tracing stops
         tracemalloc.start()
         case.ours()
         peak = tracemalloc.get_traced_memory()[1]
