@@ -224,22 +224,28 @@ cdef Py_ssize_t settle_clear_winners(SearchJob* job, Workspace* w, Py_ssize_t n_
     cdef const IndexData* d = job.index
     cdef Results* results = &job.results
     cdef Py_ssize_t i, point, first = w.queries[0].row, n_left = 0, stride = padded(d.n_columns)
+    cdef real margins[MOST_QUERIES]
     cdef real winners[MOST_QUERIES]
-    find_clear_winners(d, w.centred, w.lengths, n_rows, w.podiums, winners, scratch)
+    cdef double* x
+    find_clear_winners(d, w.centred, w.lengths, n_rows, w.podiums, margins, winners, scratch)
     memset(w.exact, 0, MEASURED_ROWS * d.exact_stride * sizeof(double))
     for i in range(n_rows):
         if results.needs_distances and i % MEASURED_ROWS == 0:
             read_scaled(results.rows, first + i, min(<Py_ssize_t>MEASURED_ROWS, n_rows - i),
                         uniform_scaling(results.factor), w.exact, d.exact_stride)
-        point = results.ids[first + i] = <Py_ssize_t>winners[i]
+        x, point = w.exact + i % MEASURED_ROWS * d.exact_stride, <Py_ssize_t>winners[i]
+        if point < 0:
+            if not results.needs_distances:
+                read_scaled(results.rows, first + i, 1, uniform_scaling(results.factor), x, 0)
+            point = nearest_rival(d, w.podiums + i, margins[i], x)
+        results.ids[first + i] = point
         if point < 0:
             memmove(w.centred + n_left * stride, w.centred + i * stride, stride * sizeof(real))
             w.queries[n_left].row, w.lengths[n_left] = first + i, w.lengths[i]
             n_left += 1
         elif results.needs_distances:
-            results.distances[first + i] = results.unit * sqrt(squared_distance(
-                w.exact + i % MEASURED_ROWS * d.exact_stride, d.points + point * d.exact_stride,
-                d.n_columns, False))
+            results.distances[first + i] = results.unit * sqrt(
+                squared_distance(x, d.points + point * d.exact_stride, d.n_columns, False))
         else:
             results.distances[first + i] = INFINITY
     return n_left

@@ -1,9 +1,9 @@
 # A shortcut to the one nearest point, for short rows, on which screening.pxi's lists would cost
-# more than the product. It settles the rows whose best score is clear of the second by more than
-# both could be off, and leaves the rest to be screened. Float32 builds only.
+# more than the product. A row is settled if its best score is clear of the second by more than both
+# could be off, or if its few rivals lie in other lanes. The rest are screened. Float32 builds only.
 
 cdef enum:
-    SHORT_ROW = 96  # columns, at most
+    SHORT_ROW = 64  # columns, at most
     TAG = BLOCK_COLUMNS
 
 cdef struct Podium:
@@ -76,21 +76,39 @@ cdef inline vec clear_winners(const Podium* podiums, Py_ssize_t n_rows, vec marg
     return choose(less(second + margins, best), winners, splat(-1))
 
 
+cdef inline Py_ssize_t nearest_rival(const IndexData* d, const Podium* podium, real margin,
+                                     const double* x) noexcept nogil:
+    """By measuring each point near the best; -1 if a lane has several."""
+    cdef vec bar = splat(lane_max(load(podium.best)) - margin)
+    cdef unsigned rivals = lane_flags(~less(load(podium.best), bar))
+    cdef Py_ssize_t point, winner = -1
+    cdef double distance, least = INFINITY
+    if lane_flags(~less(load(podium.second), bar)):
+        return -1
+    while rivals:
+        point = <Py_ssize_t>podium.columns[lowest_flag(rivals)] + lowest_flag(rivals)
+        distance = squared_distance(x, d.points + point * d.exact_stride, d.n_columns, False)
+        if distance < least or (distance == least and point < winner):
+            least, winner = distance, point
+        rivals &= rivals - 1
+    return winner
+
+
 cdef void find_clear_winners(const IndexData* d, const real* rows, const real* lengths,
-                             Py_ssize_t n_rows, Podium* podiums, real* winners,
+                             Py_ssize_t n_rows, Podium* podiums, real* margins, real* winners,
                              real* scratch) noexcept nogil:
     """Of centred rows with those squared lengths, among the points of the only cell."""
     cdef Team team = alone(scratch)
-    cdef Contest contest = Contest(podiums, winners)  # until they are known
+    cdef Contest contest = Contest(podiums, margins)
     cdef Product p = new_product(0, n_rows, d.n_points, d.format, NULL, &contest)
     cdef Py_ssize_t i
     cdef vec sizes
     for i from 0 <= i < n_rows by LANES:
         sizes = load(lengths + i) + splat(d.cells.longest)
         sizes = choose(less(sizes, splat(OVERFLOW)), sizes, splat(INFINITY))
-        store(winners + i, sizes * splat(1.001 * d.slack) + splat(2 * UNDERFLOW))
+        store(margins + i, sizes * splat(1.001 * d.slack) + splat(2 * UNDERFLOW))
     add_term(&p, by_rows(rows, padded(d.n_columns)), by_rows(NULL, 0), d.n_columns)
     p.terms[0].packed, p.start, p.finish_strip = d.cells.packed, d.cells.start_scores, fill_podiums
     multiply(&team, &p, 1)
     for i from 0 <= i < n_rows by LANES:
-        store(winners + i, clear_winners(podiums + i, n_rows - i, load(winners + i)))
+        store(winners + i, clear_winners(podiums + i, n_rows - i, load(margins + i)))

@@ -66,7 +66,7 @@ def test_exhaustive_search(variant, kind, n_points, n_columns, k):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
-    ("n_points", "n_columns"), [(1, 5), (9, 1), (530, 3), (1100, 13), (70, 96)]
+    ("n_points", "n_columns"), [(1, 5), (9, 1), (530, 3), (1100, 13), (70, 64)]
 )
 def test_the_one_nearest_point_among_near_ties(variant, kind, n_points, n_columns, rng):
     X = KINDS[kind](rng, n_points + 100, n_columns)
